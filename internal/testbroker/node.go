@@ -1,0 +1,146 @@
+package testbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+)
+
+// patience bounds a start or a rabbitmqctl call. They take seconds, but many more on a loaded machine.
+const patience = 3 * time.Minute
+
+// A Node is one server process of a [Broker]. Its methods are safe for concurrent use.
+type Node struct {
+	name      string
+	port      int
+	dir       string
+	command   []string
+	env       []string
+	readyLine string // printed once the node has booted
+	ctl       string // the path of rabbitmqctl, on RabbitMQ nodes
+
+	mu      sync.Mutex
+	process *process // nil while the node is down
+}
+
+// Name returns the name that the product knows the node by, such as n0@localhost or b0.
+func (n *Node) Name() string { return n.name }
+
+// Addr returns the host:port that the node serves clients on.
+func (n *Node) Addr() string { return loopback(n.port) }
+
+// Kill ends the node with SIGKILL, and returns when it is gone. It does nothing to a node that is down.
+func (n *Node) Kill() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.process != nil {
+		n.process.kill()
+		n.process = nil
+	}
+}
+
+// Restart kills the node if it runs, starts it on the same data and ports, and returns when it serves clients.
+// The rest of the broker must be up. A name server knows no routes until the brokers next register, within 30 s.
+func (n *Node) Restart() error {
+	n.Kill()
+	return startNodes(context.Background(), n)
+}
+
+// Ctl runs rabbitmqctl against a RabbitMQ node, and returns what it printed.
+func (n *Node) Ctl(args ...string) (string, error) {
+	if n.ctl == "" {
+		return "", fmt.Errorf("rabbitmqctl on %s: %w", n.name, errors.ErrUnsupported)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, n.ctl, append([]string{"--quiet"}, args...)...)
+	cmd.Dir, cmd.Env = n.dir, n.env
+	return run(cmd)
+}
+
+// startNodes starts the nodes side by side, because members of a cluster wait for each other.
+func startNodes(ctx context.Context, nodes ...*Node) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	errs := make([]error, len(nodes))
+	var wg sync.WaitGroup
+	for i, n := range nodes {
+		wg.Go(func() {
+			if err := n.start(ctx); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", n.name, err)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+func (n *Node) start(ctx context.Context) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.process != nil {
+		return nil
+	}
+	if err := checkFree(n.port); err != nil {
+		return err
+	}
+	output, err := os.Create(n.outputPath())
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	cmd := exec.Command(n.command[0], n.command[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.dir, n.env, output, output
+	p, err := startProcess(cmd)
+	if err != nil {
+		return err
+	}
+	if err := n.awaitReady(ctx, p); err != nil {
+		p.kill()
+		return fmt.Errorf("%w; its output ends:\n%s", err, tail(n.output()))
+	}
+	n.process = p
+	return nil
+}
+
+func (n *Node) awaitReady(ctx context.Context, p *process) error {
+	tick := time.NewTicker(50 * time.Millisecond)
+	defer tick.Stop()
+	for !strings.Contains(n.output(), n.readyLine) || !n.accepts() {
+		select {
+		case <-tick.C:
+		case <-p.exited:
+			return fmt.Errorf("ended while starting (%s)", p.cmd.ProcessState)
+		case <-ctx.Done():
+			return fmt.Errorf("not ready: %w", ctx.Err())
+		}
+	}
+	return nil
+}
+
+func (n *Node) accepts() bool {
+	conn, err := net.DialTimeout("tcp", n.Addr(), time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+func (n *Node) outputPath() string { return filepath.Join(n.dir, "output.log") }
+
+func (n *Node) output() string {
+	text, _ := os.ReadFile(n.outputPath()) // unreadable is as good as empty: the start times out
+	return string(text)
+}
+
+func addrs(nodes []*Node) []string {
+	list := make([]string, len(nodes))
+	for i, n := range nodes {
+		list[i] = n.Addr()
+	}
+	return list
+}

@@ -1,0 +1,138 @@
+package testbroker
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	rocketMQStandardPort = 9876
+	// rocketMQEngineVariable, set to kv, chooses the RocksDB engine for POP.
+	rocketMQEngineVariable = "ANYMQ_TEST_ROCKETMQ_ENGINE"
+)
+
+// configureRocketMQ lays out the name servers and brokers, and writes their settings.
+func (b *Broker) configureRocketMQ(ctx context.Context, opts Options) error {
+	classPath, err := installRocketMQ(ctx)
+	if err != nil {
+		return err
+	}
+	b.scheme = "rocketmq"
+	if opts.ACL {
+		b.user = url.UserPassword("admin", "test-only-secret")
+	}
+	java := slices.Concat([]string{"java", "-cp", classPath}, b.javaFlags(opts))
+	newNode := func(name string, port int, main ...string) *Node {
+		dir := filepath.Join(b.dir, name)
+		// RocketMQ keeps its logs and some of its state under user.home, and RocksDB unpacks itself in tmpdir.
+		home := []string{"-Duser.home=" + dir, "-Drocketmq.home.dir=" + dir, "-Djava.io.tmpdir=" + dir}
+		command := slices.Concat(java, home, main, []string{"-c", "node.properties"})
+		return &Node{name: name, port: port, dir: dir, command: command, readyLine: "boot success"}
+	}
+
+	size := 1
+	if opts.Cluster {
+		size = 2
+	}
+	for i := range size {
+		port := b.ports.take(1)
+		if opts.StandardPort && i == 0 {
+			port = rocketMQStandardPort
+		}
+		b.nameServers = append(b.nameServers, newNode(fmt.Sprint("ns", i), port,
+			"-Xmx128m", "org.apache.rocketmq.namesrv.NamesrvStartup"))
+		// A broker also listens two below its port.
+		b.nodes = append(b.nodes, newNode(fmt.Sprint("b", i), b.ports.take(3),
+			"-Xms256m", "-Xmx1g", "-XX:MaxDirectMemorySize=512m", "org.apache.rocketmq.broker.BrokerStartup"))
+	}
+	b.registries, b.entries = b.nameServers, b.nameServers
+
+	files := map[string]string{}
+	for _, n := range b.nameServers {
+		files[n.name+"/node.properties"] = formatSettings(listenSettings(n))
+	}
+	for _, n := range b.nodes {
+		files[n.name+"/node.properties"] = formatSettings(
+			listenSettings(n), b.brokerSettings(n), engineSettings(), b.aclSettings(), opts.Settings)
+	}
+	return writeFiles(b.dir, files)
+}
+
+func (b *Broker) javaFlags(opts Options) []string {
+	flags := []string{"-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"}
+	if opts.shortLived {
+		flags = append(flags, "-XX:TieredStopAtLevel=1")
+	}
+	if opts.TLS {
+		flags = append(flags,
+			"-Dtls.test.mode.enable=false",
+			"-Dtls.server.mode=enforcing",
+			"-Dtls.server.certPath="+b.certs.serverCert,
+			"-Dtls.server.keyPath="+b.certs.serverKey,
+			// A broker is itself a client, of the name servers.
+			"-Dtls.enable=true",
+			"-Dtls.client.authServer=true",
+			"-Dtls.client.trustCertPath="+b.certs.CA,
+			"-Dtls.client.certPath="+b.certs.ClientCert,
+			"-Dtls.client.keyPath="+b.certs.ClientKey)
+	}
+	if opts.ClientCerts {
+		flags = append(flags,
+			"-Dtls.server.need.client.auth=require",
+			"-Dtls.server.authClient=true",
+			"-Dtls.server.trustCertPath="+b.certs.CA)
+	}
+	return flags
+}
+
+func listenSettings(n *Node) map[string]string {
+	return map[string]string{"bindAddress": "127.0.0.1", "listenPort": strconv.Itoa(n.port)}
+}
+
+func (b *Broker) brokerSettings(n *Node) map[string]string {
+	return map[string]string{
+		"brokerClusterName": "test",
+		"brokerName":        n.name,
+		"brokerIP1":         "127.0.0.1",
+		"brokerIP2":         "127.0.0.1",
+		"namesrvAddr":       strings.Join(addrs(b.nameServers), ";"),
+		"storePathRootDir":  filepath.Join(n.dir, "store"),
+		// As in production. Creating topics on a send would hide a missing declaration.
+		"autoCreateTopicEnable": "false",
+		// The default files take gigabytes.
+		"mappedFileSizeCommitLog":    "67108864",
+		"mappedFileSizeConsumeQueue": "600000",
+		"mappedFileSizeTimerLog":     "10485760",
+		"maxHashSlotNum":             "100000",
+		"maxIndexNum":                "400000",
+	}
+}
+
+func engineSettings() map[string]string {
+	if os.Getenv(rocketMQEngineVariable) != "kv" {
+		return nil
+	}
+	return map[string]string{"popConsumerKVServiceInit": "true", "popConsumerKVServiceEnable": "true"}
+}
+
+func (b *Broker) aclSettings() map[string]string {
+	user, password := b.Credentials()
+	if user == "" {
+		return nil
+	}
+	const auth = "org.apache.rocketmq.auth."
+	return map[string]string{
+		"authenticationEnabled":                "true",
+		"authenticationMetadataProvider":       auth + "authentication.provider.LocalAuthenticationMetadataProvider",
+		"authorizationEnabled":                 "true",
+		"authorizationMetadataProvider":        auth + "authorization.provider.LocalAuthorizationMetadataProvider",
+		"initAuthenticationUser":               fmt.Sprintf(`{"username":%q,"password":%q}`, user, password),
+		"innerClientAuthenticationCredentials": fmt.Sprintf(`{"accessKey":%q,"secretKey":%q}`, user, password),
+	}
+}
