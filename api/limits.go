@@ -1,0 +1,37 @@
+package api
+
+import "time"
+
+// The limits are the same on every backend and are checked before the wire, so
+// what works in memory works in production.
+const (
+	// MaxNameBytes bounds topic, group and tag names, which are made of ASCII
+	// letters, digits, '.', '-' and '_'.
+	MaxNameBytes = 80
+	// MaxNamespaceBytes bounds a namespace, which is spelled like a name.
+	MaxNamespaceBytes = 24
+	// MaxQueues bounds Topic.Queues.
+	MaxQueues = 256
+
+	// MaxBodyBytes bounds Message.Body.
+	MaxBodyBytes = 4 << 20
+	// MaxKeyBytes bounds Message.Key.
+	MaxKeyBytes = 255
+	// MaxIDBytes bounds Message.ID.
+	MaxIDBytes = 128
+	// MaxHeaders bounds the number of a message's headers.
+	MaxHeaders = 128
+	// MaxHeaderNameBytes bounds the name of a header.
+	MaxHeaderNameBytes = 128
+	// MaxHeaderBytes bounds a message's header names and values together.
+	MaxHeaderBytes = 16 << 10
+	// MaxCauseBytes bounds DeadLetter.Cause.
+	MaxCauseBytes = 2 << 10
+
+	// MaxDelay bounds DeliverAt and every backoff.
+	MaxDelay = 72 * time.Hour
+	// MaxLease bounds how long one delivery is held, renewals included.
+	MaxLease = 12 * time.Hour
+	// MaxPrefetch bounds prefetch, concurrency, batch sizes and one Receive.
+	MaxPrefetch = 65535
+)

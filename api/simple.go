@@ -1,0 +1,46 @@
+package api
+
+import (
+	"context"
+	"time"
+)
+
+// SimpleConsumer receives messages on request and leaves settling them to the
+// caller. It takes nothing ahead of a Receive, and is safe for concurrent use.
+// A delivery is settled through the consumer that received it; after its window,
+// or a second time, that gives [ErrLeaseLost].
+type SimpleConsumer interface {
+	// Receive returns up to limit messages as soon as there is one, or none
+	// after the await duration. Each is invisible to the group for the given
+	// time from the return, and then comes again with its Attempt raised. An
+	// ordered group gives one message of a queue at a time.
+	Receive(ctx context.Context, limit int, invisible time.Duration) ([]*Delivery, error)
+	// Ack settles the messages as done. For several, a [*BatchError] names each
+	// that failed.
+	Ack(ctx context.Context, ds ...*Delivery) error
+	// ChangeInvisibleDuration restarts the window from now, longer or shorter,
+	// up to [MaxLease] in all. Zero ends it at once.
+	ChangeInvisibleDuration(ctx context.Context, d *Delivery, invisible time.Duration) error
+	// Reject dead-letters the message at once.
+	Reject(ctx context.Context, d *Delivery, cause error) error
+	// Close ends the window of every unsettled message, and the consumer.
+	Close(ctx context.Context) error
+}
+
+// SimpleOptions configure a Simple consumer.
+type SimpleOptions struct {
+	// Group is the declared group to consume.
+	Group string
+	// Name shows in logs and in the broker's own tools.
+	Name string
+	// Await is how long Receive waits for a first message. The default is 20 s.
+	Await time.Duration
+	// Retry bounds deliveries. Its backoff follows a rolled-back transaction; a
+	// message whose window ends comes again at once.
+	Retry Retry
+	// Atomic makes a transaction that acks this consumer's messages all or
+	// nothing if the client crashes. It is [errors.ErrUnsupported] unless
+	// [Capabilities] allows it. On RabbitMQ, a commit into a full length-limited
+	// queue reports success and drops the message, so do not combine the two.
+	Atomic bool
+}

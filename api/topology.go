@@ -1,0 +1,67 @@
+package api
+
+import "time"
+
+// DefaultQueues is the number of queues of a topic created without one.
+const DefaultQueues = 4
+
+// Topology is a set of topics and groups. It lives in the broker. Declaring
+// only adds, and a zero field keeps what exists, so producers and consumers can
+// each declare their own part, in either order.
+type Topology struct {
+	Topics []Topic
+	Groups []Group
+}
+
+// Topic is where messages are sent.
+type Topic struct {
+	Name string
+	// Queues is how far ordered and Pull groups can work in parallel. It can
+	// grow, which maps keys anew; a number below the present one changes nothing.
+	Queues int
+	// Log keeps the topic's messages for Pull consumers. The subscription of a
+	// Pull group turns it on.
+	Log bool
+	// Retention bounds the log, where [Capabilities] allows. It needs Log, and is
+	// fixed when the log is created.
+	Retention Retention
+}
+
+// Retention bounds each queue of a log. Brokers remove whole segments, so they
+// may keep more. A zero field sets no bound.
+type Retention struct {
+	MaxAge   time.Duration
+	MaxBytes int64
+}
+
+// Group gets each matching message once; its members compete for them. Its kind
+// (plain, Ordered or Pull) is fixed when it is created.
+type Group struct {
+	Name string
+	// Subscriptions create the topics that are missing.
+	Subscriptions []Subscription
+	// Ordered hands out the messages of one Key one at a time, in send order. A
+	// failing message holds back its queue until it succeeds or is dead-lettered.
+	Ordered bool
+	// Pull makes it a group of Pull consumers, which keeps offsets.
+	Pull bool
+}
+
+// Subscription selects messages of a topic.
+type Subscription struct {
+	Topic string
+	// Tags selects the messages that have one of them. None selects all.
+	Tags []string
+}
+
+// Stats counts a group's messages. A count that the broker cannot give is nil.
+type Stats struct {
+	// Backlog waits to be delivered. For a Pull group it is the lag, in offsets.
+	Backlog *int64
+	// InFlight is delivered and not yet settled.
+	InFlight *int64
+	// Retrying waits out a backoff.
+	Retrying *int64
+	// DeadLetters is in the dead-letter queue.
+	DeadLetters *int64
+}

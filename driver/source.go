@@ -1,0 +1,123 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+// ConsumeSpec says what a [Source] consumes: Group or Broadcast.
+type ConsumeSpec struct {
+	Group string
+	// Broadcast asks for a private copy of every matching message sent after
+	// Consume returns. It leaves no growing backlog when the source closes or
+	// its process dies. Its leases are only ever acked.
+	Broadcast []api.Subscription
+	// Name labels the consumer in the broker's tools. It may be empty.
+	Name string
+	// Atomic asks that Settle can commit sends with acks.
+	Atomic bool
+}
+
+// ErrGap is what a broadcast's Fetch returns, once, when it is listening again
+// after it may have missed messages.
+var ErrGap = errors.New("anymq: broadcast was interrupted")
+
+// Source leases the messages of one group to one member.
+//
+// In an ordered group it hands out runs: consecutive messages from the head of
+// a queue, in order, within one Fetch. No member gets more of that queue until
+// the whole run is settled or lost. Retry and Release leave a message at the
+// head, and the engine releases the rest of its run in the same call. A message
+// that has been delivered before goes out in a run of its own.
+//
+// Extend and Settle return nil if all went well, or else an error for each
+// position. [api.ErrLeaseLost] means that the receipt is void and the source has
+// forgotten it: it was settled, its hold ran out, or its connection was lost.
+// After any other error the lease is still held, and the call may be repeated.
+// The two may overlap on one receipt.
+type Source interface {
+	// Fetch waits until it has at least one lease. It returns leases or an
+	// error, never both, and an error only when ctx ends or for what cannot heal,
+	// such as a deleted group. Ending ctx spends no message's attempt: what
+	// arrives too late goes to the next Fetch under a Window, and is otherwise
+	// given back. Only calls without a Window overlap.
+	Fetch(ctx context.Context, d Demand) ([]Lease, error)
+	// Extend holds the messages for at least hold from now. A source whose
+	// leases last as long as its connection only reports those that are lost.
+	Extend(ctx context.Context, rs []Receipt, hold time.Duration) []error
+	// Settle ends leases, and never touches one that it was not given. Where it
+	// must store a copy of the message, that is confirmed before the original is
+	// acked. Only an Atomic source gets sends; then every outcome is an Ack, and
+	// the sends and acks take effect together or not at all.
+	Settle(ctx context.Context, outcomes []Outcome, sends []Outgoing) []error
+	// Close releases what the source took and never handed out, and sees that
+	// earlier acks reach the broker. Leases still open count as orphaned. It
+	// frees everything even when ctx has ended, and may be called again.
+	Close(ctx context.Context) error
+}
+
+// Demand is what one Fetch asks for.
+type Demand struct {
+	// Max is the most leases wanted. With 0, Fetch only applies Window, and
+	// returns without waiting for a message.
+	Max int
+	// Window lets the source keep a standing subscription, which goes on taking
+	// messages between calls while fewer than Window are unsettled, handed out or
+	// not. Fetch returns all that the subscription has taken, even beyond Max.
+	// With 0 it ends, and the source takes only what each call asks for.
+	Window int
+	// Run is the longest run wanted from one queue of an ordered group, at least
+	// 1. It is the same in every call to a source.
+	Run int
+	// Hold is how long from the return the leases must last without Extend.
+	Hold time.Duration
+}
+
+// Receipt identifies a lease. A source never uses one twice.
+type Receipt uint64
+
+// Lease is a message that is this member's until it is settled or lost.
+type Lease struct {
+	// Message is only read by the engine, so the source may share its memory.
+	Message api.Message
+	SentAt  time.Time
+	Receipt Receipt
+	// Attempt starts at 1, and rises with each Retry and each lost lease.
+	Attempt int
+	// Orphaned says that the last holder never settled the message, as when it
+	// crashed. Release keeps the mark and Retry clears it.
+	Orphaned bool
+	// Queue tells an ordered group's queues apart, and is otherwise empty.
+	Queue string
+}
+
+// Verb is a way to end a lease.
+type Verb int
+
+// The ways to end a lease.
+const (
+	// Ack removes the message from the group.
+	Ack Verb = iota
+	// Retry delivers it to this group again, no sooner than Outcome.Delay, with
+	// Attempt+1. The wait passes in the broker and takes no room in a Window.
+	Retry
+	// Release gives it back at once, with its Attempt unchanged.
+	Release
+	// DeadLetter moves it to the group's dead-letter queue.
+	DeadLetter
+)
+
+// Outcome ends one lease.
+type Outcome struct {
+	Receipt Receipt
+	Verb    Verb
+	// Delay goes with Retry.
+	Delay time.Duration
+	// Attempts, Reason and Cause go with DeadLetter. Cause is valid UTF-8.
+	Attempts int
+	Reason   api.Reason
+	Cause    string
+}
