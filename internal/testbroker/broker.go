@@ -2,6 +2,7 @@ package testbroker
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -119,6 +120,9 @@ func (b *Broker) Credentials() (user, password string) {
 
 // Certificates returns the PEM files of a broker with [Options.TLS].
 func (b *Broker) Certificates() Certificates { return b.certs }
+
+// TLSConfig returns a new client configuration that trusts the CA and has the client certificate, or nil without TLS.
+func (b *Broker) TLSConfig() *tls.Config { return b.certs.client.Clone() }
 
 // Ctl runs rabbitmqctl against the first node; see [Node.Ctl].
 func (b *Broker) Ctl(args ...string) (string, error) { return b.nodes[0].Ctl(args...) }

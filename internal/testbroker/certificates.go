@@ -1,6 +1,7 @@
 package testbroker
 
 import (
+	"crypto/tls"
 	"errors"
 	"path/filepath"
 
@@ -15,6 +16,7 @@ type Certificates struct {
 	ClientCert, ClientKey string
 
 	serverCert, serverKey string
+	client                *tls.Config
 }
 
 func writeCertificates(dir string) (Certificates, error) {
@@ -34,8 +36,14 @@ func writeCertificates(dir string) (Certificates, error) {
 		}
 		return pair.ToFile(certFile, keyFile)
 	}
-	return c, errors.Join(
+	err := errors.Join(
 		ca.ToFile(c.CA, path("ca-key")),
 		issue("localhost", c.serverCert, c.serverKey),
 		issue("client", c.ClientCert, c.ClientKey))
+	if err != nil {
+		return c, err
+	}
+	pair, err := tls.LoadX509KeyPair(c.ClientCert, c.ClientKey)
+	c.client = &tls.Config{RootCAs: ca.CertPool(), Certificates: []tls.Certificate{pair}, ServerName: "127.0.0.1"}
+	return c, err
 }

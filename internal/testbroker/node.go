@@ -23,8 +23,9 @@ type Node struct {
 	dir       string
 	command   []string
 	env       []string
-	readyLine string // printed once the node has booted
-	ctl       string // the path of rabbitmqctl, on RabbitMQ nodes
+	readyLine string      // printed once the node has booted
+	usable    func() bool // a last check after that, if set
+	ctl       string      // the path of rabbitmqctl, on RabbitMQ nodes
 
 	mu      sync.Mutex
 	process *process // nil while the node is down
@@ -47,7 +48,7 @@ func (n *Node) Kill() {
 }
 
 // Restart kills the node if it runs, starts it on the same data and ports, and returns when it serves clients.
-// The rest of the broker must be up. A name server knows no routes until the brokers next register, within 30 s.
+// The rest of the broker must be up. A name server can take 30 s, as it waits for the brokers to register again.
 func (n *Node) Restart() error {
 	n.Kill()
 	return startNodes(context.Background(), n)
@@ -111,9 +112,9 @@ func (n *Node) start(ctx context.Context) error {
 }
 
 func (n *Node) awaitReady(ctx context.Context, p *process) error {
-	tick := time.NewTicker(50 * time.Millisecond)
+	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
-	for !strings.Contains(n.output(), n.readyLine) || !n.accepts() {
+	for !n.ready() {
 		select {
 		case <-tick.C:
 		case <-p.exited:
@@ -123,6 +124,10 @@ func (n *Node) awaitReady(ctx context.Context, p *process) error {
 		}
 	}
 	return nil
+}
+
+func (n *Node) ready() bool {
+	return strings.Contains(n.output(), n.readyLine) && n.accepts() && (n.usable == nil || n.usable())
 }
 
 func (n *Node) accepts() bool {

@@ -1,12 +1,12 @@
 package testbroker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 )
 
 const (
@@ -18,14 +18,43 @@ const (
 type rabbitInstall struct {
 	scripts string // holds rabbitmq-server and rabbitmqctl themselves, not wrappers that change user or folder
 	erlang  string // holds erl and epmd
+	env     []string
 }
 
 func installRabbit(ctx context.Context) (rabbitInstall, error) {
 	version := os.Getenv(rabbitVersionVariable)
-	if _, err := exec.LookPath("micromamba"); version == "system" || (version == "" && err != nil) {
-		return systemRabbit()
+	if version == "" {
+		version = defaultRabbitVersion
+		if _, err := exec.LookPath("micromamba"); err != nil {
+			version = "system"
+		}
 	}
-	return condaRabbit(ctx, cmp.Or(version, defaultRabbitVersion))
+	switch version {
+	case "system":
+		return systemRabbit()
+	case "debian":
+		return debianRabbit(ctx)
+	default:
+		return condaRabbit(ctx, version)
+	}
+}
+
+// debianRabbit unpacks Debian's packages. Installing them would need root, and start a node on every interface.
+func debianRabbit(ctx context.Context) (rabbitInstall, error) {
+	download := strings.Fields(`apt-get download rabbitmq-server
+		erlang-asn1 erlang-base erlang-crypto erlang-eldap erlang-inets erlang-mnesia erlang-os-mon erlang-parsetools
+		erlang-public-key erlang-runtime-tools erlang-ssl erlang-syntax-tools erlang-tools erlang-xmerl`)
+	dir, err := installOnce(ctx, "rabbitmq-debian", func(dir string) error {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+		return runIn(ctx, dir, download, []string{"sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done`})
+	})
+	return rabbitInstall{
+		scripts: filepath.Join(dir, "usr/lib/rabbitmq/bin"),
+		erlang:  filepath.Join(dir, "usr/bin"),
+		env:     []string{"ERL_ROOTDIR=" + filepath.Join(dir, "usr/lib/erlang")},
+	}, err
 }
 
 func condaRabbit(ctx context.Context, version string) (rabbitInstall, error) {

@@ -33,7 +33,7 @@ func (b *Broker) configureRocketMQ(ctx context.Context, opts Options) error {
 		// RocketMQ keeps its logs and some of its state under user.home, and RocksDB unpacks itself in tmpdir.
 		home := []string{"-Duser.home=" + dir, "-Drocketmq.home.dir=" + dir, "-Djava.io.tmpdir=" + dir}
 		command := slices.Concat(java, home, main, []string{"-c", "node.properties"})
-		return &Node{name: name, port: port, dir: dir, command: command, readyLine: "boot success"}
+		return &Node{name: name, port: port, dir: dir, command: command, readyLine: "boot success", usable: b.routesKnown}
 	}
 
 	size := 1

@@ -1,0 +1,84 @@
+package testbroker
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+)
+
+const getClusterInfo = 106
+
+// routesKnown reports whether every name server that is up knows every broker that is up. A broker prints "boot
+// success" even if registering timed out, as it does on a loaded machine, and no client can find it until it retries.
+func (b *Broker) routesKnown() bool {
+	for _, nameServer := range b.nameServers {
+		if !nameServer.accepts() {
+			continue
+		}
+		routes, err := ask(nameServer, b.TLSConfig(), getClusterInfo, nil)
+		if err != nil {
+			return false
+		}
+		for _, broker := range b.nodes {
+			if !strings.Contains(routes, `"`+broker.name+`"`) && broker.accepts() {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// ask makes one remoting request, over TLS if config is set, and returns the reply's body. It stands apart from the
+// backend's transport, so that a fault of the broker's set-up can be told from a fault of that.
+func ask(n *Node, config *tls.Config, code int, fields map[string]string) (string, error) {
+	type header struct {
+		Code   int               `json:"code"`
+		Remark string            `json:"remark,omitempty"`
+		Fields map[string]string `json:"extFields,omitempty"`
+	}
+	type lengths struct{ Frame, Header uint32 }
+
+	conn, err := net.Dial("tcp", n.Addr())
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if err := conn.SetDeadline(time.Now().Add(30 * time.Second)); err != nil {
+		return "", err
+	}
+	if config != nil {
+		conn = tls.Client(conn, config)
+	}
+	request, err := json.Marshal(header{Code: code, Fields: fields})
+	if err != nil {
+		return "", err
+	}
+	size := lengths{Frame: uint32(4 + len(request)), Header: uint32(len(request))}
+	if err := binary.Write(conn, binary.BigEndian, size); err != nil {
+		return "", err
+	}
+	if _, err := conn.Write(request); err != nil {
+		return "", err
+	}
+
+	if err := binary.Read(conn, binary.BigEndian, &size); err != nil {
+		return "", err
+	}
+	frame := make([]byte, size.Frame-4)
+	if _, err := io.ReadFull(conn, frame); err != nil {
+		return "", err
+	}
+	var reply header
+	if err := json.Unmarshal(frame[:size.Header], &reply); err != nil {
+		return "", err
+	}
+	if reply.Code != 0 {
+		return "", fmt.Errorf("code %d: %s", reply.Code, reply.Remark)
+	}
+	return string(frame[size.Header:]), nil
+}
