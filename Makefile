@@ -1,0 +1,49 @@
+# Tools and brokers are installed once, in the folder that Go calls os.UserCacheDir.
+ifeq ($(shell uname),Darwin)
+CACHE := $(HOME)/Library/Caches/anymq
+else
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/anymq
+endif
+
+LINT_VERSION := v2.15.0
+LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# For a part of the tests: make test-go PKG=./rabbit/... TESTFLAGS='-run Reconnect -v'
+PKG ?= ./...
+TESTFLAGS ?=
+# The limit for each package.
+TIMEOUT ?= 15m
+
+BROKERS := go run ./internal/testbroker/cmd/brokers
+
+.PHONY: test build lint test-go matrix brokers
+.NOTPARALLEL:
+
+test: build lint test-go
+
+build:
+	go build ./...
+	go vet ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+
+# The test cache cannot see a broker, hence -count=1. Tests mostly wait on brokers, so more run at once than two
+# cores would allow by default; packages stay at two, because each may start brokers of its own.
+test-go:
+	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -- \
+		go test -race -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
+
+# The other supported brokers. It always starts its own, whatever URLs are set.
+matrix: export ANYMQ_TEST_RABBIT_URL :=
+matrix: export ANYMQ_TEST_ROCKETMQ_URL :=
+matrix: export ANYMQ_TEST_SLOW := 1
+matrix:
+	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 $(MAKE) test-go
+	ANYMQ_TEST_ROCKETMQ_ENGINE=kv $(MAKE) test-go
+
+brokers:
+	@$(BROKERS)
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
