@@ -1,0 +1,108 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// broker is one client's connection to a store.
+type broker struct {
+	store    *store
+	at       address
+	attached bool
+
+	closed    bool
+	consumers map[consumer]struct{}
+}
+
+// consumer is a source or a log, which ends with its broker.
+type consumer interface{ close() }
+
+func (b *broker) Capabilities() api.Capabilities {
+	return api.Capabilities{Unroutable: true, Atomic: true, Retention: true, Attached: b.attached}
+}
+
+func (b *broker) Ping(ctx context.Context) error {
+	b.store.lock()
+	defer b.store.unlock()
+	return b.usable(ctx)
+}
+
+func (b *broker) Publish(ctx context.Context, ms []driver.Outgoing, done func(i int, err error)) {
+	errs := b.publish(ctx, ms)
+	for i := range ms {
+		if errs == nil {
+			done(i, nil)
+		} else {
+			done(i, errs[i])
+		}
+	}
+}
+
+func (b *broker) publish(ctx context.Context, ms []driver.Outgoing) (errs []error) {
+	s := b.store
+	s.lock()
+	defer s.unlock()
+	if err := b.usable(ctx); err != nil {
+		return failAll(len(ms), err)
+	}
+	for i := range ms {
+		t, err := s.admit(&ms[i])
+		if err != nil {
+			errs = failOne(errs, len(ms), i, err)
+			continue
+		}
+		s.publish(t, &ms[i])
+	}
+	return errs
+}
+
+func (b *broker) Close(context.Context) error {
+	b.store.lock()
+	first := !b.closed
+	b.closed = true
+	for c := range b.consumers {
+		c.close()
+	}
+	b.store.unlock()
+	if first {
+		detach(b.at, b.store)
+	}
+	return nil
+}
+
+func (b *broker) usable(ctx context.Context) error {
+	if b.closed {
+		return api.ErrClosed
+	}
+	return ended(ctx)
+}
+
+// ended reports a context's end. Every call takes effect at one instant, so its
+// outcome is never unknown.
+func ended(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("%w: %w", api.ErrUnavailable, err)
+	}
+	return nil
+}
+
+func failAll(n int, err error) []error {
+	errs := make([]error, n)
+	for i := range errs {
+		errs[i] = err
+	}
+	return errs
+}
+
+// failOne sets one of n errors, so that a batch with no failure allocates none.
+func failOne(errs []error, n, i int, err error) []error {
+	if errs == nil {
+		errs = make([]error, n)
+	}
+	errs[i] = err
+	return errs
+}

@@ -1,0 +1,28 @@
+package memory
+
+import "time"
+
+// longestStep tells a change of clocks from the passing of time: a synctest
+// bubble starts in the year 2000.
+const longestStep = 20 * 365 * 24 * time.Hour
+
+// clock measures holds and backoffs. When a named broker enters or leaves a
+// bubble, the time of day jumps and the clock goes on from where it was.
+type clock struct {
+	now     time.Duration
+	base    time.Time
+	elapsed time.Duration // since base
+}
+
+func (c *clock) advance() time.Duration {
+	step := time.Since(c.base) - c.elapsed
+	if step < 0 || step > longestStep {
+		c.base, c.elapsed = time.Now(), 0
+		return c.now
+	}
+	c.elapsed += step
+	c.now += step
+	return c.now
+}
+
+func wallTime() time.Duration { return time.Duration(time.Now().UnixNano()) }

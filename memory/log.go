@@ -1,0 +1,235 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+var errNoGroup = fmt.Errorf("%w: a reader with no group has no offsets", api.ErrInvalid)
+
+type log struct {
+	broker *broker
+	group  *group   // nil for a reader with no group
+	topics []string // of a reader with no group, sorted
+	shared bool
+
+	closed  bool
+	waiters waiters
+}
+
+func (b *broker) OpenLog(ctx context.Context, spec driver.LogSpec) (driver.Log, error) {
+	s := b.store
+	s.lock()
+	defer s.unlock()
+	if err := b.usable(ctx); err != nil {
+		return nil, err
+	}
+	l := &log{broker: b}
+	if spec.Group == "" {
+		l.topics = slices.Compact(slices.Sorted(slices.Values(spec.Topics)))
+		if _, err := l.view(nil); err != nil {
+			return nil, err
+		}
+	} else {
+		g, err := s.group(spec.Group)
+		if err != nil {
+			return nil, err
+		}
+		if !g.spec.Pull {
+			return nil, fmt.Errorf("%w: group %q is not a Pull group", api.ErrInvalid, spec.Group)
+		}
+		l.group, l.shared = g, spec.Shared
+	}
+	if l.shared {
+		l.group.pull.join(l)
+		s.watchers.wakeAll()
+	}
+	b.consumers[l] = struct{}{}
+	return l, nil
+}
+
+func (l *log) Read(ctx context.Context, span driver.Span) (driver.Page, error) {
+	page, err := l.read(ctx, span)
+	// The copies are made outside the lock, as stored messages never change.
+	for i := range page.Records {
+		page.Records[i].Message = page.Records[i].Clone()
+	}
+	return page, err
+}
+
+func (l *log) read(ctx context.Context, span driver.Span) (driver.Page, error) {
+	s := l.broker.store
+	s.lock()
+	defer s.unlock()
+	for {
+		q, err := l.queue(ctx, span.Queue)
+		if err != nil {
+			return driver.Page{}, err
+		}
+		if max(span.Offset, q.first) < q.end() {
+			return q.page(span), nil
+		}
+		l.waiters.await(ctx, s, &q.readers)
+	}
+}
+
+func (q *queue) page(span driver.Span) driver.Page {
+	from := int(max(span.Offset-q.first, 0))
+	n, bytes := 1, len(q.records.at(from).message.Body)
+	for ; n < min(span.Max, q.records.len-from); n++ {
+		if bytes += len(q.records.at(from + n).message.Body); bytes > span.Bytes {
+			break
+		}
+	}
+	records := make([]api.Record, n)
+	for i := range records {
+		m := q.records.at(from + i).message
+		records[i] = api.Record{Message: m.Message, Queue: q.id, Offset: q.first + int64(from+i), SentAt: m.SentAt}
+	}
+	return driver.Page{Records: records, Truncated: span.Offset < q.first}
+}
+
+func (l *log) Locate(ctx context.Context, id api.Queue, at driver.Place) (int64, error) {
+	l.broker.store.lock()
+	defer l.broker.store.unlock()
+	q, err := l.queue(ctx, id)
+	switch {
+	case err != nil:
+		return 0, err
+	case !at.Committed:
+		return q.locate(at.Position), nil
+	case l.group == nil:
+		return 0, errNoGroup
+	}
+	if offset, ok := l.group.pull.offsets[id]; ok {
+		return offset, nil
+	}
+	return -1, nil
+}
+
+func (l *log) Commit(ctx context.Context, offsets api.Offsets) error {
+	l.broker.store.lock()
+	defer l.broker.store.unlock()
+	if err := l.usable(ctx); err != nil {
+		return err
+	}
+	if l.group == nil {
+		return errNoGroup
+	}
+	var errs []error
+	for id, offset := range offsets {
+		_, err := l.queue(ctx, id)
+		switch {
+		case err != nil:
+			errs = append(errs, err)
+		case l.shared && l.group.pull.owners[id] != l:
+			errs = append(errs, fmt.Errorf("%w: this member does not own queue %s", api.ErrLeaseLost, id))
+		default:
+			l.group.pull.offsets[id] = offset
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (l *log) Watch(ctx context.Context, known driver.View) (driver.View, error) {
+	s := l.broker.store
+	s.lock()
+	defer s.unlock()
+	if l.shared && l.group.pull.release(l, known.Share) {
+		s.watchers.wakeAll()
+	}
+	for {
+		if err := l.usable(ctx); err != nil {
+			return driver.View{}, err
+		}
+		view, err := l.view(known.Share)
+		if err != nil || !view.Equal(known) {
+			return view, err
+		}
+		l.waiters.await(ctx, s, &s.watchers)
+	}
+}
+
+// view claims the queues that are due to a member, which believes it has held.
+func (l *log) view(held []api.Queue) (driver.View, error) {
+	var view driver.View
+	for _, name := range l.topics {
+		t, err := l.broker.store.logged(name)
+		if err != nil {
+			return driver.View{}, err
+		}
+		view.Queues = append(view.Queues, t.queueIDs()...)
+	}
+	if l.group != nil {
+		view.Subscriptions = cloneSubscriptions(l.group.spec.Subscriptions)
+		for q := range l.group.queues {
+			view.Queues = append(view.Queues, q.id)
+		}
+	}
+	if l.shared {
+		view.Share, view.Lost = l.group.pull.claim(l, view.Queues, held)
+	}
+	return view, nil
+}
+
+func (l *log) Close(context.Context) error {
+	l.broker.store.lock()
+	defer l.broker.store.unlock()
+	l.close()
+	return nil
+}
+
+func (l *log) close() {
+	if l.closed {
+		return
+	}
+	l.closed = true
+	delete(l.broker.consumers, l)
+	if l.shared {
+		l.group.pull.leave(l)
+		l.broker.store.watchers.wakeAll()
+	}
+	l.waiters.wakeAll()
+}
+
+func (l *log) usable(ctx context.Context) error {
+	if l.closed {
+		return api.ErrClosed
+	}
+	if l.group != nil && l.group.removed {
+		return l.group.exists()
+	}
+	return ended(ctx)
+}
+
+// queue finds a queue for a call of the log, with its retention applied.
+func (l *log) queue(ctx context.Context, id api.Queue) (*queue, error) {
+	if err := l.usable(ctx); err != nil {
+		return nil, err
+	}
+	t, err := l.broker.store.logged(id.Topic)
+	if err != nil {
+		return nil, err
+	}
+	i, err := strconv.Atoi(id.ID)
+	if err != nil || i < 0 || i >= len(t.queues) || t.queues[i].id != id {
+		return nil, fmt.Errorf("%w: topic %q has no queue %q", api.ErrInvalid, id.Topic, id.ID)
+	}
+	t.queues[i].trim(time.Now())
+	return t.queues[i], nil
+}
+
+func (s *store) logged(name string) (*topic, error) {
+	t, err := s.topic(name)
+	if err == nil && !t.spec.Log {
+		return nil, fmt.Errorf("%w: topic %q keeps no log; declare it with Log", api.ErrInvalid, name)
+	}
+	return t, err
+}

@@ -1,0 +1,65 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+func init() { driver.Register("mem", driver.Backend{Open: open}) }
+
+// address identifies a store. Namespaces share nothing, so each has its own.
+type address struct{ name, namespace string }
+
+// named holds the stores of mem://name. Its lock comes before a store's.
+var named = struct {
+	sync.Mutex
+	stores map[address]*store
+}{stores: map[address]*store{}}
+
+func open(ctx context.Context, cfg driver.Config) (driver.Broker, error) {
+	if err := ended(ctx); err != nil {
+		return nil, err
+	}
+	if cfg.Path != "" {
+		return nil, fmt.Errorf("%w: a mem URL has no path; write mem:// or mem://name", api.ErrInvalid)
+	}
+	at := address{namespace: cfg.Namespace}
+	if len(cfg.Addrs) > 0 {
+		at.name = cfg.Addrs[0]
+	}
+	return &broker{store: attach(at), at: at, attached: cfg.Attach, consumers: map[consumer]struct{}{}}, nil
+}
+
+func attach(at address) *store {
+	if at.name == "" {
+		return newStore()
+	}
+	named.Lock()
+	defer named.Unlock()
+	s := named.stores[at]
+	if s == nil {
+		s = newStore()
+		named.stores[at] = s
+	}
+	s.clients++
+	return s
+}
+
+// detach forgets a named store once it has neither clients nor contents.
+func detach(at address, s *store) {
+	if at.name == "" {
+		return
+	}
+	named.Lock()
+	defer named.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clients--
+	if s.clients == 0 && len(s.topics) == 0 && len(s.groups) == 0 {
+		delete(named.stores, at)
+	}
+}

@@ -1,0 +1,259 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+var errVoidReceipt = fmt.Errorf("%w: the message was settled, or its hold ran out", api.ErrLeaseLost)
+
+// source keeps no standing subscription, whatever the Window: taking a message
+// on demand costs no round trip, and leaves it free for other members till then.
+type source struct {
+	broker    *broker
+	group     *group
+	atomic    bool
+	broadcast bool
+
+	closed  bool
+	leases  leaseTable
+	waiters waiters
+}
+
+func (b *broker) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.Source, error) {
+	s := b.store
+	s.lock()
+	defer s.unlock()
+	if err := b.usable(ctx); err != nil {
+		return nil, err
+	}
+	src := &source{broker: b, atomic: spec.Atomic, broadcast: len(spec.Broadcast) > 0}
+	var err error
+	if src.broadcast {
+		src.group, err = s.listen(spec.Broadcast)
+	} else {
+		src.group, err = s.group(spec.Group)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if src.group.spec.Pull {
+		return nil, fmt.Errorf("%w: group %q is a Pull group", api.ErrInvalid, spec.Group)
+	}
+	b.consumers[src] = struct{}{}
+	return src, nil
+}
+
+// listen makes the private group of a broadcast.
+func (s *store) listen(subs []api.Subscription) (*group, error) {
+	for _, sub := range subs {
+		if _, err := s.topic(sub.Topic); err != nil {
+			return nil, err
+		}
+	}
+	spec, err := driver.MergeGroup(api.Group{}, api.Group{Subscriptions: subs})
+	if err != nil {
+		return nil, err
+	}
+	g := newGroup(s, spec)
+	g.subscribe(spec.Subscriptions)
+	return g, nil
+}
+
+// Fetch serves calls in order of arrival. Only the first in line is woken; it
+// takes its even share and wakes the next.
+func (src *source) Fetch(ctx context.Context, d driver.Demand) ([]driver.Lease, error) {
+	s, g := src.broker.store, src.group
+	s.lock()
+	defer s.unlock()
+	if err := src.usable(ctx); err != nil || d.Max <= 0 {
+		return nil, err
+	}
+	if g.fetchers.len == 0 && g.available() > 0 {
+		return src.take(d, g.available()), nil
+	}
+	w := src.waiters.join(s, &g.fetchers)
+	defer func() {
+		src.waiters.leave(&g.fetchers, w)
+		if g.available() > 0 {
+			g.fetchers.head.wake()
+		}
+	}()
+	for g.fetchers.head != w || g.available() == 0 {
+		s.sleep(ctx, w)
+		if err := src.usable(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return src.take(d, (g.available()+g.fetchers.len-1)/g.fetchers.len), nil
+}
+
+// take leases up to share entries of a plain group, or runs of an ordered one.
+func (src *source) take(d driver.Demand, share int) []driver.Lease {
+	g, h := src.group, src.newHold(d.Hold)
+	defer h.value.leave()
+	if !g.spec.Ordered {
+		leases := make([]driver.Lease, min(share, d.Max))
+		for i := range leases {
+			src.grant(&leases[i], lease{entry: g.next(), hold: h})
+		}
+		return leases
+	}
+	leases := make([]driver.Lease, 0, min(share*max(d.Run, 1), d.Max, g.backlog))
+	for ; share > 0 && len(leases) < d.Max; share-- {
+		ln := g.runnable.popFront()
+		for place := range ln.startRun(min(d.Run, d.Max-len(leases))) {
+			leases = append(leases, driver.Lease{Queue: ln.name})
+			src.grant(&leases[len(leases)-1], lease{entry: ln.entries.popFront(), hold: h, lane: ln, place: place})
+		}
+	}
+	return leases
+}
+
+func (src *source) grant(out *driver.Lease, l lease) {
+	src.group.backlog--
+	src.group.inFlight++
+	out.Message, out.SentAt = l.message.Message, l.message.SentAt
+	out.Attempt, out.Orphaned = int(l.spent)+1, l.orphaned
+	out.Receipt = src.leases.add(l)
+	l.hold.value.cover(out.Receipt)
+}
+
+// end forgets a receipt that is not void, and returns its lease.
+func (src *source) end(r driver.Receipt) lease {
+	l := src.leases.take(r)
+	l.hold.value.leave()
+	return l
+}
+
+func (src *source) Extend(ctx context.Context, rs []driver.Receipt, d time.Duration) (errs []error) {
+	s := src.broker.store
+	s.lock()
+	defer s.unlock()
+	if err := src.holding(ctx); err != nil {
+		return failAll(len(rs), err)
+	}
+	h := src.newHold(d)
+	defer h.value.leave()
+	for i, r := range rs {
+		l := src.leases.find(r)
+		if l == nil {
+			errs = failOne(errs, len(rs), i, errVoidReceipt)
+			continue
+		}
+		h.value.cover(r)
+		l.hold.value.leave()
+		l.hold = h
+	}
+	return errs
+}
+
+func (src *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []driver.Outgoing) (errs []error) {
+	s, g := src.broker.store, src.group
+	s.lock()
+	defer s.unlock()
+	if err := src.holding(ctx); err != nil {
+		return failAll(max(len(outcomes), min(len(sends), 1)), err)
+	}
+	if len(sends) > 0 {
+		if errs := src.checkCommit(outcomes, sends); errs != nil {
+			return errs
+		}
+		for i := range sends {
+			s.publish(s.topics[sends[i].Topic], &sends[i])
+		}
+	}
+	for i := range outcomes {
+		o := &outcomes[i]
+		if src.leases.find(o.Receipt) == nil {
+			errs = failOne(errs, len(outcomes), i, errVoidReceipt)
+			continue
+		}
+		switch l := src.end(o.Receipt); o.Verb {
+		case driver.Ack:
+			g.finish(l)
+		case driver.Retry:
+			g.backOff(l, o.Delay)
+		case driver.DeadLetter:
+			g.bury(l.message, o)
+			g.finish(l)
+		default:
+			g.giveBack(l)
+		}
+	}
+	return errs
+}
+
+// checkCommit returns nil if every part of an atomic Settle can take effect.
+// Otherwise it fails each position, and has one even if there is no outcome.
+func (src *source) checkCommit(outcomes []driver.Outcome, sends []driver.Outgoing) (errs []error) {
+	n := max(len(outcomes), 1)
+	if !src.atomic {
+		return failAll(n, fmt.Errorf("%w: only an Atomic source commits sends", api.ErrInvalid))
+	}
+	for i, o := range outcomes {
+		if src.leases.find(o.Receipt) != nil {
+			continue
+		}
+		if errs == nil {
+			// The other leases are still held, so theirs must not be ErrLeaseLost.
+			errs = failAll(n, fmt.Errorf("%w: not committed, as another lease of the transaction was lost", api.ErrUnavailable))
+		}
+		errs[i] = errVoidReceipt
+	}
+	for i := 0; errs == nil && i < len(sends); i++ {
+		if _, err := src.broker.store.admit(&sends[i]); err != nil {
+			errs = failAll(n, err)
+		}
+	}
+	return errs
+}
+
+func (src *source) Close(context.Context) error {
+	src.broker.store.lock()
+	defer src.broker.store.unlock()
+	src.close()
+	return nil
+}
+
+func (src *source) close() {
+	if src.closed {
+		return
+	}
+	src.closed = true
+	delete(src.broker.consumers, src)
+	for _, slot := range src.leases.slots {
+		if slot.message != nil {
+			slot.hold.value.leave()
+			src.group.orphan(slot.lease)
+		}
+	}
+	src.leases = leaseTable{}
+	if src.broadcast {
+		src.group.remove()
+	}
+	src.waiters.wakeAll()
+}
+
+func (src *source) usable(ctx context.Context) error {
+	if src.closed {
+		return api.ErrClosed
+	}
+	if err := src.group.exists(); err != nil {
+		return err
+	}
+	return ended(ctx)
+}
+
+// holding is usable for calls that take receipts, which a deleted group voids.
+func (src *source) holding(ctx context.Context) error {
+	err := src.usable(ctx)
+	if !src.closed && src.group.removed {
+		return fmt.Errorf("%w: %w", api.ErrLeaseLost, err)
+	}
+	return err
+}

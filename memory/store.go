@@ -1,0 +1,94 @@
+package memory
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+const never = time.Duration(math.MaxInt64)
+
+// store is one namespace of a broker. Its lock guards all that hangs from it,
+// brokers, sources and logs included.
+//
+// Time passes lazily: lock applies whatever has fallen due. One alarm does the
+// same while calls are waiting, and it is borrowed from them, so a store at rest
+// holds no timer or channel that would tie it to a synctest bubble.
+type store struct {
+	mu      sync.Mutex
+	clients int // guarded by the lock of named
+	topics  map[string]*topic
+	groups  map[string]*group
+
+	clock     clock
+	holds     schedule[hold]    // due by clock
+	retries   schedule[retry]   // due by clock
+	postponed schedule[delayed] // due since the Unix epoch, as DeliverAt is a wall time
+
+	watchers waitList
+	sleepers int
+	alarm    *time.Timer
+	alarmAt  time.Duration
+}
+
+func newStore() *store {
+	return &store{topics: map[string]*topic{}, groups: map[string]*group{}, alarmAt: never}
+}
+
+func (s *store) lock() {
+	s.mu.Lock()
+	now := s.clock.advance()
+	for s.holds.next() <= now {
+		s.holds.first().value.expire()
+	}
+	for s.retries.next() <= now {
+		s.retries.pop().resume()
+	}
+	for s.postponed.next() != never && s.postponed.next() <= wallTime() {
+		d := s.postponed.pop()
+		d.topic.route(d.message, d.message.DeliverAt)
+	}
+}
+
+func (s *store) unlock() {
+	if s.sleepers > 0 {
+		s.setAlarm()
+	}
+	s.mu.Unlock()
+}
+
+// setAlarm only ever brings the alarm forward: ringing early is harmless, and
+// cheaper than moving a timer for every ack.
+func (s *store) setAlarm() {
+	at := min(s.holds.next(), s.retries.next())
+	if due := s.postponed.next(); due != never {
+		at = min(at, s.clock.now+due-wallTime())
+	}
+	if at < s.alarmAt {
+		s.alarmAt = at
+		s.alarm.Reset(at - s.clock.now)
+	}
+}
+
+func (s *store) ring() {
+	s.lock()
+	s.alarmAt = never
+	s.unlock()
+}
+
+func (s *store) topic(name string) (*topic, error) {
+	if t := s.topics[name]; t != nil {
+		return t, nil
+	}
+	return nil, fmt.Errorf("%w: %q", api.ErrUnknownTopic, name)
+}
+
+func (s *store) group(name string) (*group, error) {
+	if g := s.groups[name]; g != nil {
+		return g, nil
+	}
+	return nil, fmt.Errorf("%w: %q", api.ErrUnknownGroup, name)
+}

@@ -1,0 +1,127 @@
+package memory
+
+import (
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// message is shared by every group and log that has it, and never changes. The
+// garbage collector frees it when the last of them lets go.
+type message = driver.Outgoing
+
+// everyTag is the route of the subscriptions that name no tag.
+const everyTag = ""
+
+type topic struct {
+	spec   api.Topic
+	queues []*queue
+	routes map[string][]*group // by tag
+	turn   int                 // the queue of the last message with no key
+}
+
+// delayed is a message that waits for its DeliverAt, and is routed only then.
+type delayed struct {
+	topic   *topic
+	message *message
+}
+
+// admit finds the topic of a message, or says why it cannot be published.
+func (s *store) admit(m *driver.Outgoing) (*topic, error) {
+	t, err := s.topic(m.Topic)
+	if err != nil {
+		return nil, err
+	}
+	if m.Mandatory && !t.spec.Log && len(t.routes[everyTag]) == 0 && len(t.routes[m.Tag]) == 0 {
+		return nil, fmt.Errorf("%w: nothing subscribes to topic %q with tag %q", api.ErrUnroutable, m.Topic, m.Tag)
+	}
+	return t, nil
+}
+
+func (s *store) publish(t *topic, out *driver.Outgoing) {
+	m := new(*out)
+	m.Mandatory = false // it instructs the send, and does not travel
+	if !m.DeliverAt.IsZero() && m.DeliverAt.After(time.Now()) {
+		s.postponed.add(&event[delayed]{value: delayed{t, m}}, time.Duration(m.DeliverAt.UnixNano()))
+		return
+	}
+	var now time.Time
+	if t.spec.Log {
+		now = time.Now()
+	}
+	t.route(m, now)
+}
+
+// route gives a message to the log, as stored at the given time, and to each
+// group that wants it.
+func (t *topic) route(m *message, at time.Time) {
+	q := t.queueFor(m.Key)
+	if t.spec.Log {
+		q.append(m, at)
+	}
+	for _, g := range t.routes[everyTag] {
+		g.add(m, q.id)
+	}
+	if m.Tag != everyTag {
+		for _, g := range t.routes[m.Tag] {
+			g.add(m, q.id)
+		}
+	}
+}
+
+func (t *topic) queueFor(key string) *queue {
+	if key == "" {
+		q := t.queues[t.turn]
+		if t.turn++; t.turn == len(t.queues) {
+			t.turn = 0
+		}
+		return q
+	}
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(key))
+	// FNV's low bits depend only on the low bits of each byte, so fold the rest in.
+	sum := h.Sum32()
+	return t.queues[int((sum>>16^sum)&0xffff)%len(t.queues)]
+}
+
+func (t *topic) update(spec api.Topic) {
+	t.spec = spec
+	for i := len(t.queues); i < spec.Queues; i++ {
+		t.queues = append(t.queues, &queue{topic: t, id: api.Queue{Topic: spec.Name, ID: strconv.Itoa(i)}})
+	}
+}
+
+func (t *topic) queueIDs() []api.Queue {
+	ids := make([]api.Queue, len(t.queues))
+	for i, q := range t.queues {
+		ids[i] = q.id
+	}
+	return ids
+}
+
+func (t *topic) bind(g *group, tags []string) {
+	for _, tag := range routeKeys(tags) {
+		t.routes[tag] = append(t.routes[tag], g)
+	}
+}
+
+func (t *topic) unbind(g *group, tags []string) {
+	for _, tag := range routeKeys(tags) {
+		t.routes[tag] = slices.DeleteFunc(t.routes[tag], func(other *group) bool { return other == g })
+		if len(t.routes[tag]) == 0 {
+			delete(t.routes, tag)
+		}
+	}
+}
+
+func routeKeys(tags []string) []string {
+	if len(tags) == 0 {
+		return []string{everyTag}
+	}
+	return tags
+}
