@@ -1,0 +1,102 @@
+package check
+
+import (
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/anymq/anymq/api"
+)
+
+// latestTime is the last moment that every stored format can hold.
+var latestTime = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+
+// Message checks a message that is about to be sent.
+func Message(m *api.Message, attached bool) error {
+	if err := Name("topic", m.Topic, attached); err != nil {
+		return err
+	}
+	if m.Tag != "" {
+		if err := Name("tag", m.Tag, attached); err != nil {
+			return err
+		}
+	}
+	if len(m.Body) > api.MaxBodyBytes {
+		return tooLarge("the body", len(m.Body), api.MaxBodyBytes)
+	}
+	if err := text("the ID", m.ID, api.MaxIDBytes); err != nil {
+		return err
+	}
+	if err := text("the key", m.Key, api.MaxKeyBytes); err != nil {
+		return err
+	}
+	if err := headers(m.Headers); err != nil {
+		return err
+	}
+	return times(m)
+}
+
+func headers(hs map[string]string) error {
+	if len(hs) > api.MaxHeaders {
+		return fmt.Errorf("%w: the message has %d headers; the limit is %d", api.ErrTooLarge, len(hs), api.MaxHeaders)
+	}
+	if size := headerBytes(hs); size > api.MaxHeaderBytes {
+		return tooLarge("the set of headers", size, api.MaxHeaderBytes)
+	}
+	for name, value := range hs {
+		if name == "" {
+			return Invalid("a header has an empty name")
+		}
+		if err := text("a header name", name, api.MaxHeaderNameBytes); err != nil {
+			return err
+		}
+		if !utf8.ValidString(value) {
+			return Invalid("the value of header %q is not UTF-8", name)
+		}
+	}
+	return nil
+}
+
+func times(m *api.Message) error {
+	if !m.ExpiresAt.IsZero() && (m.ExpiresAt.After(latestTime) || m.ExpiresAt.UnixMilli() <= 0) {
+		return Invalid("ExpiresAt is %s; it must lie after 1970 began and before the year 10000", m.ExpiresAt.UTC())
+	}
+	if m.DeliverAt.IsZero() {
+		return nil
+	}
+	if m.Mandatory {
+		return Invalid("Mandatory cannot be combined with DeliverAt, since the message is routed only when it falls due")
+	}
+	if delay := time.Until(m.DeliverAt); delay > api.MaxDelay {
+		return Invalid("DeliverAt is %s from now; the limit is %s", delay.Round(time.Second), api.MaxDelay)
+	}
+	return nil
+}
+
+func text(what, s string, limit int) error {
+	if len(s) > limit {
+		return tooLarge(what, len(s), limit)
+	}
+	if !utf8.ValidString(s) {
+		return Invalid("%s %q is not UTF-8", what, s)
+	}
+	return nil
+}
+
+func tooLarge(what string, size, limit int) error {
+	return fmt.Errorf("%w: %s has %d bytes; the limit is %d", api.ErrTooLarge, what, size, limit)
+}
+
+// Size is what a message counts against a bound in bytes: its body and headers.
+func Size(m *api.Message) int { return len(m.Body) + headerBytes(m.Headers) }
+
+func headerBytes(hs map[string]string) int {
+	if len(hs) == 0 {
+		return 0
+	}
+	size := 0
+	for name, value := range hs {
+		size += len(name) + len(value)
+	}
+	return size
+}

@@ -1,0 +1,21 @@
+package check
+
+import "time"
+
+type quantity interface{ int | int64 | time.Duration }
+
+// Range checks that an option or argument lies between least and most.
+func Range[T quantity](option string, value, least, most T) error {
+	if value < least || value > most {
+		return Invalid("%s is %v; it must be from %v to %v", option, value, least, most)
+	}
+	return nil
+}
+
+// NotNegative checks an option that has no upper limit.
+func NotNegative[T quantity](option string, value T) error {
+	if value < 0 {
+		return Invalid("%s is %v; it must not be negative", option, value)
+	}
+	return nil
+}
