@@ -1,0 +1,187 @@
+package sqlmq
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/anymq/anymq/internal/check"
+)
+
+// Dialect names a kind of database.
+type Dialect string
+
+// The supported databases.
+const (
+	PostgreSQL Dialect = "postgresql"
+	MySQL      Dialect = "mysql" // and MariaDB
+	SQLite     Dialect = "sqlite"
+)
+
+// maxParameters is the most that every supported database takes in one statement.
+const maxParameters = 999
+
+// A grammar holds all that the dialects say differently. Statements are written
+// once, with ? for parameters and {words} for tables and the phrases here.
+type grammar struct {
+	quote string
+	// numbered is true if parameters are $1, $2…
+	numbered bool
+	// arrays is true if a list of numbers can be one parameter.
+	arrays bool
+	// lanes is how many parts of the outbox can be relayed side by side. Rows are
+	// stored with their lane, so it cannot change.
+	lanes   int
+	phrases map[string]string
+	// hasTable counts the tables that have the given name.
+	hasTable string
+	// pruneInbox deletes up to the given number of expired entries.
+	pruneInbox string
+	// migrationLock, if set, is taken in a transaction that holds the migration.
+	migrationLock string
+	// createTables is version 1 of the schema.
+	createTables []string
+}
+
+// Times are Unix milliseconds by the database's clock, which all processes share.
+var grammars = map[Dialect]grammar{
+	PostgreSQL: {
+		quote: `"`, numbered: true, arrays: true, lanes: 4,
+		phrases: map[string]string{
+			"now":        "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",
+			"delete by id": "DELETE FROM {outbox}",
+			// A queue's statistics are always stale. With a limit that it cannot see,
+			// the planner walks the index instead of sorting the whole backlog.
+			"limit": "LIMIT (SELECT ?::bigint)",
+		},
+		hasTable: "SELECT count(to_regclass(quote_ident(?)))",
+		pruneInbox: `DELETE FROM {inbox} WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM {inbox} WHERE expires_at < {now} ORDER BY expires_at {limit} FOR UPDATE SKIP LOCKED))`,
+		// Two CREATE TABLE IF NOT EXISTS at once collide. The number spells "anymq".
+		migrationLock: "SELECT pg_advisory_xact_lock(418464230769)",
+		createTables:  postgresTables,
+	},
+	MySQL: {
+		quote: "`", lanes: 4,
+		phrases: map[string]string{
+			"now":        "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
+			"insert new": "INSERT IGNORE", "or skip": "",
+			// A scan would wait for every row whose transaction is still open.
+			"delete by id": "DELETE {outbox} FROM {outbox} FORCE INDEX (PRIMARY)",
+			"limit":        "LIMIT ?",
+		},
+		hasTable:     "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?",
+		pruneInbox:   "DELETE FROM {inbox} WHERE expires_at < {now} ORDER BY expires_at {limit}",
+		createTables: mysqlTables,
+	},
+	SQLite: {
+		quote: `"`, lanes: 1, // it has one writer at a time
+		phrases: map[string]string{
+			"now":        "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",
+			"delete by id": "DELETE FROM {outbox}",
+			"limit":        "LIMIT ?",
+		},
+		hasTable: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = ?",
+		pruneInbox: `DELETE FROM {inbox} WHERE (group_name, message_id) IN (
+			SELECT group_name, message_id FROM {inbox} WHERE expires_at < {now} ORDER BY expires_at {limit})`,
+		createTables: sqliteTables,
+	},
+}
+
+// A phrasebook writes statements for one dialect and table prefix.
+type phrasebook struct {
+	grammar
+	prefix string
+	words  *strings.Replacer
+}
+
+var validPrefix = regexp.MustCompile(`^[a-z0-9_]{1,40}$`)
+
+func newPhrasebook(dialect Dialect, prefix string) (phrasebook, error) {
+	g, known := grammars[dialect]
+	if !known {
+		return phrasebook{}, check.Invalid("dialect %q is none of %q, %q and %q", dialect, PostgreSQL, MySQL, SQLite)
+	}
+	if prefix = cmp.Or(prefix, "anymq_"); !validPrefix.MatchString(prefix) {
+		return phrasebook{}, check.Invalid("the table prefix is %.60q; use up to 40 of a-z, 0-9 and _", prefix)
+	}
+	var pairs []string
+	for _, name := range objectNames {
+		pairs = append(pairs, "{"+name+"}", g.quote+prefix+name+g.quote)
+	}
+	names := strings.NewReplacer(pairs...)
+	for word, phrase := range g.phrases {
+		pairs = append(pairs, "{"+word+"}", names.Replace(phrase))
+	}
+	return phrasebook{g, prefix, strings.NewReplacer(pairs...)}, nil
+}
+
+// say turns a statement into the dialect.
+func (p phrasebook) say(statement string) string {
+	statement = p.words.Replace(statement)
+	if !p.numbered {
+		return statement
+	}
+	var text strings.Builder
+	for i, part := range strings.Split(statement, "?") {
+		if i > 0 {
+			text.WriteString("$" + strconv.Itoa(i))
+		}
+		text.WriteString(part)
+	}
+	return text.String()
+}
+
+// among returns the end of a condition that holds for the given numbers, and its parameters.
+func (p phrasebook) among(numbers []int64) (string, []any) {
+	var list []byte
+	for _, n := range numbers {
+		list = strconv.AppendInt(append(list, ','), n, 10)
+	}
+	if p.arrays {
+		// One text for every list, because drivers prepare and cache each statement.
+		return "= ANY (?::text::bigint[])", []any{"{" + string(list[1:]) + "}"}
+	}
+	return "IN (" + string(list[1:]) + ")", nil
+}
+
+// repeat lists item n times.
+func repeat(item string, n int) string { return strings.Repeat(", "+item, n)[2:] }
+
+// A session is a database or a transaction.
+type session interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// exec runs a statement, and returns the number of rows that it changed.
+func (s *Store) exec(ctx context.Context, on session, statement string, args ...any) (int64, error) {
+	result, err := on.ExecContext(ctx, s.sql.say(statement), args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// column runs a query of one column.
+func column[T any](ctx context.Context, s *Store, on session, query string, args ...any) ([]T, error) {
+	rows, err := on.QueryContext(ctx, s.sql.say(query), args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var values []T
+	for rows.Next() {
+		var value T
+		if err := rows.Scan(&value); err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+	return values, rows.Err()
+}

@@ -1,0 +1,162 @@
+package sqlmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/check"
+)
+
+const (
+	batchBytes = 4 << 20
+	// firstLimit keeps the first read small, as the rows may be huge.
+	firstLimit = 32
+	// deleteChunk stays below the length at which MariaDB turns a list into a join.
+	deleteChunk = 500
+)
+
+// A lane is a relay's view of one part of the outbox. All messages of a key are
+// in one lane. There is no cursor: each read starts from the oldest row, so one
+// that commits late is found like any other.
+type lane struct {
+	relay  *relay
+	number int
+	// busy is true during a turn, which alone uses the fields below.
+	busy atomic.Bool
+	// limit is how many rows the next read asks for.
+	limit    int
+	retry    *backoff.ExponentialBackOff
+	troubles troubles
+}
+
+func newLane(r *relay, number int) *lane {
+	return &lane{relay: r, number: number, limit: min(firstLimit, r.BatchSize), retry: newBackoff(), troubles: newTroubles()}
+}
+
+// takeTurn relays the lane's backlog, unless another relay is doing so. It
+// returns only an error that ends the relay.
+func (l *lane) takeTurn(ctx context.Context) error {
+	err := l.drain(ctx)
+	switch {
+	case err == nil:
+		l.retry.Reset()
+	case errors.Is(err, api.ErrClosed):
+		return err
+	default:
+		wait := l.retry.NextBackOff()
+		l.relay.opts.Logger.WarnContext(ctx, "relaying the outbox failed", "error", err, "retry_in", wait)
+		sleep(ctx, wait)
+	}
+	return nil
+}
+
+func (l *lane) drain(ctx context.Context) error {
+	if len(l.troubles.resting()) > 0 {
+		// What made the lane look ready may all be resting, and a lease costs two writes.
+		if batch, _, err := l.read(ctx, 1); len(batch) == 0 {
+			return err
+		}
+	}
+	held, err := acquire(ctx, l.relay, l.number)
+	if held == nil {
+		return err
+	}
+	defer held.release()
+	for ctx.Err() == nil {
+		batch, full, err := l.read(held.ctx, l.limit)
+		if err != nil {
+			return cmp.Or(context.Cause(held.ctx), err)
+		}
+		if full {
+			l.limit = min(2*len(batch), l.relay.BatchSize)
+		}
+		confirmed, failures := sendInOrder(held.ctx, ctx.Done(), l.relay.to, batch)
+		if err := l.remove(held.ctx, confirmed); err != nil {
+			return fmt.Errorf("remove %d confirmed messages, which will be sent again: %w", len(confirmed), err)
+		}
+		if held.ctx.Err() != nil {
+			return context.Cause(held.ctx)
+		}
+		l.troubles.forget(confirmed)
+		if err := l.settle(held.ctx, failures); err != nil || !full {
+			return err
+		}
+	}
+	return nil
+}
+
+// read returns the oldest rows that may be sent, and whether there may be more.
+func (l *lane) read(ctx context.Context, limit int) (batch []record, full bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	query, args := "SELECT id, "+recordColumns+" FROM {outbox} o WHERE lane = ? AND "+sendable, []any{l.number}
+	if resting := l.troubles.resting(); len(resting) > 0 {
+		query += " AND topic NOT IN (" + repeat("?", len(resting)) + ")"
+		for _, topic := range resting {
+			args = append(args, topic)
+		}
+	}
+	rows, err := l.relay.db.QueryContext(ctx, l.relay.sql.say(query+" ORDER BY id {limit}"), append(args, limit)...)
+	if err != nil {
+		return nil, false, err
+	}
+	defer rows.Close()
+	size := 0
+	for size < batchBytes && rows.Next() {
+		r, err := scanRecord(rows)
+		if err != nil {
+			return nil, false, err
+		}
+		batch = append(batch, r)
+		size += check.Size(&r.Message)
+	}
+	return batch, size >= batchBytes || len(batch) == limit, rows.Err()
+}
+
+// remove tries for as long as the lease lasts, because giving up means duplicates.
+func (l *lane) remove(ctx context.Context, confirmed []*record) error {
+	for chunk := range slices.Chunk(confirmed, deleteChunk) {
+		ids := make([]int64, len(chunk))
+		for i, r := range chunk {
+			ids[i] = r.id
+		}
+		among, args := l.relay.sql.among(ids)
+		_, err := backoff.Retry(ctx, func() (int64, error) {
+			ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+			defer cancel()
+			return l.relay.exec(ctx, l.relay.db, "{delete by id} WHERE id "+among, args...)
+		}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(l.relay.Lease))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// settle sets aside the messages that cannot be sent, and rests the topics of the others.
+func (l *lane) settle(ctx context.Context, failures []failure) error {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	log := l.relay.opts.Logger
+	for _, f := range failures {
+		if errors.Is(f.err, api.ErrClosed) {
+			return f.err
+		}
+		if l.troubles.isHopeless(f) {
+			if err := l.relay.setAside(ctx, f.id, f.err); err != nil {
+				return fmt.Errorf("set message %q aside: %w", f.ID, err)
+			}
+			log.ErrorContext(ctx, "the relay set a message aside", "id", f.ID, "topic", f.Topic, "error", f.err)
+		} else if wait := l.troubles.rest(f.Topic); wait > 0 {
+			log.WarnContext(ctx, "the relay could not send", "topic", f.Topic, "error", f.err, "retry_in", wait)
+		}
+	}
+	return nil
+}

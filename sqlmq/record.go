@@ -1,0 +1,87 @@
+package sqlmq
+
+import (
+	"cmp"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+// recordFormat is stored with each message. A relay sets aside what it cannot read.
+const recordFormat = 1
+
+// recordColumns are the columns that the outbox and the set-aside table share, after id.
+const (
+	recordColumns = "format, lane, message_id, topic, tag, message_key, headers, body, deliver_at, expires_at, mandatory"
+	recordWidth   = 11
+)
+
+// An orderKey names the messages that keep their order among themselves.
+type orderKey struct{ topic, key string }
+
+// A record is a message as read from a table.
+type record struct {
+	id int64
+	api.Message
+	// unreadable says why Message is not what was stored.
+	unreadable error
+}
+
+// appendRecord appends the values of recordColumns.
+func appendRecord(args []any, m *api.Message, lanes int) []any {
+	var headers []byte
+	if len(m.Headers) > 0 {
+		headers, _ = json.Marshal(m.Headers) // a map of strings always encodes
+	}
+	lane := crc32.ChecksumIEEE([]byte(cmp.Or(m.Key, m.ID))) % uint32(lanes)
+	return append(args, recordFormat, int(lane), []byte(m.ID), m.Topic, m.Tag,
+		orNull([]byte(m.Key)), orNull(headers), orNull(m.Body), millis(m.DeliverAt), millis(m.ExpiresAt), m.Mandatory)
+}
+
+// scanRecord reads id, recordColumns and then more.
+func scanRecord(rows *sql.Rows, more ...any) (record, error) {
+	var (
+		r                    record
+		format, lane         int
+		key, headers         sql.RawBytes
+		deliverAt, expiresAt sql.NullInt64
+	)
+	err := rows.Scan(append([]any{
+		&r.id, &format, &lane, &r.ID, &r.Topic, &r.Tag, &key, &headers, &r.Body, &deliverAt, &expiresAt, &r.Mandatory,
+	}, more...)...)
+	if err != nil {
+		return r, err
+	}
+	r.Key, r.DeliverAt, r.ExpiresAt = string(key), timeOf(deliverAt), timeOf(expiresAt)
+	if format != recordFormat {
+		r.unreadable = fmt.Errorf("%w: the row has format %d, and this release reads only %d", api.ErrInvalid, format, recordFormat)
+	} else if len(headers) > 0 {
+		if err := json.Unmarshal(headers, &r.Headers); err != nil {
+			r.unreadable = fmt.Errorf("%w: the row's headers are damaged: %w", api.ErrInvalid, err)
+		}
+	}
+	return r, nil
+}
+
+// orNull stores no bytes as NULL, which drivers would not agree on by themselves.
+func orNull(b []byte) any {
+	if len(b) == 0 {
+		return nil
+	}
+	return b
+}
+
+func millis(t time.Time) sql.NullInt64 {
+	return sql.NullInt64{Int64: t.UnixMilli(), Valid: !t.IsZero()}
+}
+
+func timeOf(ms sql.NullInt64) time.Time {
+	if !ms.Valid {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms.Int64)
+}

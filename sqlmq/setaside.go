@@ -1,0 +1,127 @@
+package sqlmq
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+// Unsent is a message that a relay has set aside. Later messages of its topic
+// and key wait in the outbox until it is put back or discarded.
+type Unsent struct {
+	api.Message
+	// Cause is the text of the send's error, cut to 2,000 characters.
+	Cause      string
+	SetAsideAt time.Time
+
+	row int64
+}
+
+// unsentPage bounds how many messages a listing holds in memory.
+const unsentPage = 16
+
+// SetAside lists the messages that relays have set aside, in the outbox's order.
+// An error ends the list. The loop's body may use the database.
+func (s *Store) SetAside(ctx context.Context) iter.Seq2[*Unsent, error] {
+	return func(yield func(*Unsent, error) bool) {
+		for after := int64(0); ; {
+			page, err := s.readUnsent(ctx, after)
+			if err != nil {
+				yield(nil, fmt.Errorf("sqlmq: list what is set aside: %w", err))
+				return
+			}
+			for _, u := range page {
+				if after = u.row; !yield(u, nil) {
+					return
+				}
+			}
+			if len(page) < unsentPage {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) readUnsent(ctx context.Context, after int64) ([]*Unsent, error) {
+	query := "SELECT id, " + recordColumns + ", cause, set_aside_at FROM {set_aside} WHERE id > ? ORDER BY id {limit}"
+	rows, err := s.db.QueryContext(ctx, s.sql.say(query), after, unsentPage)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var page []*Unsent
+	for rows.Next() {
+		var cause string
+		var at int64
+		r, err := scanRecord(rows, &cause, &at)
+		if err != nil {
+			return nil, err
+		}
+		page = append(page, &Unsent{Message: r.Message, Cause: cause, SetAsideAt: time.UnixMilli(at), row: r.id})
+	}
+	return page, rows.Err()
+}
+
+// PutBack returns the set-aside messages that pick accepts to their place in the
+// outbox, unchanged, and says how many. A nil pick accepts all.
+func (s *Store) PutBack(ctx context.Context, pick func(*Unsent) bool) (int, error) {
+	return s.takeUnsent(ctx, pick, func(tx *sql.Tx, row int64) error {
+		_, err := s.exec(ctx, tx, "{insert new} INTO {outbox} (id, "+recordColumns+") SELECT id, "+recordColumns+
+			" FROM {set_aside} WHERE id = ? {or skip}", row)
+		return err
+	})
+}
+
+// Discard deletes the set-aside messages that pick accepts, and says how many. A
+// nil pick accepts all.
+func (s *Store) Discard(ctx context.Context, pick func(*Unsent) bool) (int, error) {
+	return s.takeUnsent(ctx, pick, func(*sql.Tx, int64) error { return nil })
+}
+
+// takeUnsent deletes each picked row, in a transaction that first calls use.
+func (s *Store) takeUnsent(ctx context.Context, pick func(*Unsent) bool, use func(tx *sql.Tx, row int64) error) (int, error) {
+	taken := 0
+	for u, err := range s.SetAside(ctx) {
+		if err != nil {
+			return taken, err
+		}
+		row := u.row
+		if pick != nil && !pick(u) {
+			continue
+		}
+		var deleted int64
+		err := s.atomically(ctx, sql.LevelDefault, func(tx *sql.Tx) (err error) {
+			// This locks the row, so that of two callers only one finds it.
+			if _, err = s.exec(ctx, tx, "UPDATE {set_aside} SET format = format WHERE id = ?", row); err != nil {
+				return err
+			}
+			if err = use(tx, row); err == nil {
+				deleted, err = s.exec(ctx, tx, "DELETE FROM {set_aside} WHERE id = ?", row)
+			}
+			return err
+		})
+		if err != nil {
+			return taken, fmt.Errorf("sqlmq: take message %q from those set aside: %w", u.ID, err)
+		}
+		taken += int(deleted)
+	}
+	return taken, nil
+}
+
+// setAside moves a row out of the outbox.
+func (s *Store) setAside(ctx context.Context, row int64, cause error) error {
+	text := strings.ToValidUTF8(fmt.Sprintf("%.2000s", cause), "\uFFFD")
+	return s.atomically(ctx, sql.LevelDefault, func(tx *sql.Tx) error {
+		_, err := s.exec(ctx, tx, "{insert new} INTO {set_aside} (id, "+recordColumns+", cause, set_aside_at) SELECT id, "+
+			recordColumns+", ?, {now} FROM {outbox} WHERE id = ? {or skip}", []byte(text), row)
+		if err == nil {
+			_, err = s.exec(ctx, tx, "DELETE FROM {outbox} WHERE id = ?", row)
+		}
+		return err
+	})
+}
