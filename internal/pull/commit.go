@@ -1,0 +1,194 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+// Positions returns the offset after all that Poll has returned of each queue.
+func (c *Consumer) Positions() api.Offsets {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.positions()
+}
+
+func (c *Consumer) positions() api.Offsets {
+	offsets := make(api.Offsets, len(c.queues))
+	for id, q := range c.queues {
+		if q.assigned() {
+			offsets[id] = q.position
+		}
+	}
+	return offsets
+}
+
+// Commit stores offsets in the broker; nil stands for Positions. If some of the
+// queues are no longer this member's, the others are still stored.
+func (c *Consumer) Commit(ctx context.Context, offsets api.Offsets) error {
+	if err := c.keepsOffsets(); err != nil {
+		return err
+	}
+	for id, offset := range offsets {
+		if offset < 0 {
+			return check.Invalid("offset %d of queue %q is negative", offset, id)
+		}
+		if err := check.Name("topic", id.Topic, c.attached); err != nil {
+			return err
+		}
+	}
+	if !c.committing.take(ctx) {
+		return notDone(ctx)
+	}
+	defer c.committing.release()
+	owned, superseded, err := c.prepareCommit(offsets)
+	if len(owned) == 0 {
+		return err
+	}
+	if failure := c.log.Commit(ctx, owned); failure != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, q := range superseded {
+			c.markMoved(q)
+		}
+		return errors.Join(failure, err)
+	}
+	return err
+}
+
+// prepareCommit leaves out the queues that a member does not have. It cancels
+// the auto-commits of the rest, which could move their offsets back.
+func (c *Consumer) prepareCommit(offsets api.Offsets) (owned api.Offsets, superseded []*queue, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return nil, nil, api.ErrClosed
+	}
+	var lost []api.Queue
+	if owned = maps.Clone(offsets); offsets == nil {
+		// The application counts the queues whose loss it has yet to hear of.
+		owned, lost = c.positions(), slices.Clone(c.lost)
+	}
+	for id := range owned {
+		switch q := c.queues[id]; {
+		case q != nil && q.assigned():
+			if q.covered != noOffset {
+				q.covered, superseded = noOffset, append(superseded, q)
+			}
+		case !c.opts.Manual:
+			delete(owned, id)
+			lost = append(lost, id)
+		}
+	}
+	if len(lost) > 0 {
+		slices.SortFunc(lost, driver.CompareQueues)
+		err = fmt.Errorf("%w: this consumer does not have queues %q", api.ErrLeaseLost, lost)
+	}
+	return owned, superseded, errors.Join(err, c.failure)
+}
+
+// Committed reads the group's stored offsets: of all its queues if none is given.
+func (c *Consumer) Committed(ctx context.Context, queues ...api.Queue) (api.Offsets, error) {
+	if err := c.keepsOffsets(); err != nil {
+		return nil, err
+	}
+	if len(queues) == 0 {
+		c.mu.Lock()
+		queues = c.view.Queues
+		c.mu.Unlock()
+	}
+	found, err := lookUp(ctx, c, queues, c.committed)
+	if err != nil {
+		return nil, err
+	}
+	offsets := make(api.Offsets, len(queues))
+	for i, offset := range found {
+		if offset != noOffset {
+			offsets[queues[i]] = offset
+		}
+	}
+	return offsets, nil
+}
+
+func (c *Consumer) committed(ctx context.Context, id api.Queue) (int64, error) {
+	return c.log.Locate(ctx, id, driver.Place{Committed: true})
+}
+
+func (c *Consumer) keepsOffsets() error {
+	switch {
+	case c.life.Err() != nil:
+		return api.ErrClosed
+	case c.opts.Group == "":
+		return check.Invalid("a Pull consumer with no Group has no offsets in the broker; store Positions yourself")
+	}
+	return nil
+}
+
+// cover lets auto-commit store the positions as they are. Only a Poll that has
+// yet to take records calls it.
+func (c *Consumer) cover() {
+	for _, q := range c.moved {
+		q.inMoved = false
+		if q.assigned() {
+			q.covered = q.position
+		}
+	}
+	clear(c.moved)
+	c.moved = c.moved[:0]
+}
+
+func (c *Consumer) commitPeriodically() {
+	for sleep(c.life, c.opts.AutoCommit) {
+		c.logCommit(c.autoCommit(c.life))
+	}
+}
+
+func (c *Consumer) logCommit(err error) {
+	if err != nil && c.life.Err() == nil {
+		c.logger.Warn("auto-commit failed", "error", err)
+	}
+}
+
+func (c *Consumer) autoCommit(ctx context.Context) error {
+	if c.opts.AutoCommit == 0 {
+		return nil
+	}
+	if !c.committing.take(ctx) {
+		return notDone(ctx)
+	}
+	defer c.committing.release()
+	return c.commitCovered(ctx)
+}
+
+// commitCovered needs the turn to commit, which keeps commits in order.
+func (c *Consumer) commitCovered(ctx context.Context) error {
+	c.mu.Lock()
+	queues := append(c.in(active, revoked), c.leaving...)
+	offsets := api.Offsets{}
+	for _, q := range queues {
+		if q.covered != noOffset {
+			offsets[q.id] = q.covered
+		}
+	}
+	c.mu.Unlock()
+	if len(offsets) == 0 {
+		return nil
+	}
+	if err := c.log.Commit(ctx, offsets); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range queues {
+		if stored, ok := offsets[q.id]; ok && q.covered == stored {
+			q.covered = noOffset
+		}
+	}
+	return nil
+}

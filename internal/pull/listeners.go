@@ -1,0 +1,128 @@
+package pull
+
+import (
+	"context"
+	"slices"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// notice calls a listener. It is made under the lock and run without it.
+type notice func(ctx context.Context)
+
+// listenerKey marks the context of one consumer's listeners, whose Poll or Close
+// would wait for the call that they run in.
+type listenerKey struct{ consumer *Consumer }
+
+func (c *Consumer) inListener(ctx context.Context) bool { return ctx.Value(listenerKey{c}) != nil }
+
+// listen runs a notice with a context that also ends if Close stops waiting.
+func (c *Consumer) listen(ctx context.Context, tell notice) {
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, listenerKey{c}, true))
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+	tell(ctx)
+}
+
+// nextNotice tells what went before what came, so that the application hears of
+// a lost queue before it gets the same one again.
+func (c *Consumer) nextNotice() notice {
+	if len(c.lost) > 0 {
+		return c.lostNotice()
+	}
+	if queues := c.in(revoked); len(queues) > 0 {
+		return c.revokedNotice(queues)
+	}
+	if c.opts.OnQueuesChanged != nil && !slices.Equal(c.told, c.view.Queues) {
+		return c.changedNotice()
+	}
+	// The queues of one view are announced together, but for those that fail.
+	if queues := c.in(located); len(queues) > 0 && len(c.in(locating)) == 0 {
+		return c.assignedNotice(queues)
+	}
+	return nil
+}
+
+func (c *Consumer) lostNotice() notice {
+	lost := c.lost
+	c.lost = nil
+	slices.SortFunc(lost, driver.CompareQueues)
+	return func(ctx context.Context) { call(ctx, c.opts.OnLost, lost) }
+}
+
+func (c *Consumer) revokedNotice(queues []*queue) notice {
+	c.handingOver = true
+	c.progress.raise()
+	return func(ctx context.Context) {
+		defer c.handOver(queues)
+		call(ctx, c.opts.OnRevoked, ids(queues))
+	}
+}
+
+// changedNotice tells the first topic whose queues differ from what was told.
+func (c *Consumer) changedNotice() notice {
+	now, i := c.view.Queues, 0
+	for i < len(now) && i < len(c.told) && now[i] == c.told[i] {
+		i++
+	}
+	var topic string
+	if i == len(now) || (i < len(c.told) && c.told[i].Topic < now[i].Topic) {
+		topic = c.told[i].Topic
+	} else {
+		topic = now[i].Topic
+	}
+	queues := slices.DeleteFunc(slices.Clone(now), func(q api.Queue) bool { return q.Topic != topic })
+	c.told = append(slices.DeleteFunc(c.told, func(q api.Queue) bool { return q.Topic == topic }), queues...)
+	slices.SortFunc(c.told, driver.CompareQueues)
+	return func(ctx context.Context) { c.opts.OnQueuesChanged(ctx, topic, queues) }
+}
+
+// assignedNotice starts reading after the listener, which may Seek.
+func (c *Consumer) assignedNotice(queues []*queue) notice {
+	for _, q := range queues {
+		c.activate(q)
+	}
+	c.divide()
+	return func(ctx context.Context) {
+		defer func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.readOn()
+		}()
+		call(ctx, c.opts.OnAssigned, ids(queues))
+	}
+}
+
+// passGap moves a queue over the gap at its head.
+func (c *Consumer) passGap(q *queue) notice {
+	g := q.pages[0].gap
+	q.pages[0].gap, q.position = nil, g.first
+	return func(ctx context.Context) {
+		c.logger.Warn("retention removed records before they were read", "queue", q.id.String(), "wanted", g.wanted, "first", g.first)
+		if c.opts.OnTruncated != nil {
+			c.opts.OnTruncated(ctx, q.id, g.wanted, g.first)
+		}
+	}
+}
+
+// sayGoodbye tells the application the fate of every queue that it knows of.
+func (c *Consumer) sayGoodbye(ctx context.Context) {
+	c.mu.Lock()
+	tellLost := c.lostNotice()
+	var held []api.Queue
+	if !c.opts.Manual {
+		held = ids(c.in(active, revoked))
+	}
+	c.mu.Unlock()
+	c.listen(ctx, func(ctx context.Context) {
+		tellLost(ctx)
+		call(ctx, c.opts.OnRevoked, held)
+	})
+}
+
+func call(ctx context.Context, listener func(context.Context, []api.Queue), queues []api.Queue) {
+	if listener != nil && len(queues) > 0 {
+		listener(ctx, queues)
+	}
+}

@@ -1,0 +1,148 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+// readAhead keeps a queue's buffer filled. It asks for half the buffer at a
+// time, so that one half is read while the application takes the other.
+func (c *Consumer) readAhead(ctx context.Context, q *queue, from int64, room signal) {
+	span := driver.Span{Queue: q.id, Offset: from, Max: c.spanRecords()}
+	for {
+		c.mu.Lock()
+		full := !c.hasRoom(q)
+		span.Bytes = max(c.share/2, 1)
+		c.mu.Unlock()
+		if full {
+			select {
+			case <-room:
+				continue
+			case <-ctx.Done():
+				return
+			}
+		}
+		p, ok := persist(ctx, c, q, func() (page, error) { return c.read(ctx, span) })
+		if !ok {
+			return
+		}
+		span.Offset = p.end
+		c.mu.Lock()
+		if ctx.Err() == nil {
+			q.buffer(p)
+			c.markReady(q)
+		}
+		c.mu.Unlock()
+	}
+}
+
+func (c *Consumer) spanRecords() int { return (c.opts.ReadAhead + 1) / 2 }
+
+func (c *Consumer) hasRoom(q *queue) bool {
+	return q.count+c.spanRecords() <= c.opts.ReadAhead && q.bytes <= c.share/2 && len(q.pages) <= c.opts.ReadAhead
+}
+
+func (c *Consumer) read(ctx context.Context, span driver.Span) (page, error) {
+	read, err := c.log.Read(ctx, span)
+	if err != nil || len(read.Records) == 0 {
+		return page{end: span.Offset}, err
+	}
+	tags, err := c.wantedTags(ctx, span.Queue.Topic)
+	if err != nil {
+		return page{}, err
+	}
+	p := page{end: read.Records[len(read.Records)-1].Offset + 1}
+	if read.Truncated {
+		p.gap = &gap{wanted: span.Offset, first: read.Records[0].Offset}
+	}
+	for i := range read.Records {
+		r := &read.Records[i]
+		if !tags.match(r.Tag) {
+			continue
+		}
+		if p.records == nil {
+			p.records = make([]*api.Record, 0, len(read.Records)-i)
+		}
+		// A copy, so that a record which the application keeps does not pin its page.
+		p.records = append(p.records, new(*r))
+		p.bytes += check.Size(&r.Message)
+	}
+	return p, nil
+}
+
+func (q *queue) buffer(p page) {
+	q.err = nil
+	if last := len(q.pages) - 1; last >= 0 && len(p.records) == 0 && p.gap == nil {
+		q.pages[last].end = p.end
+		return
+	}
+	q.pages = append(q.pages, p)
+	q.count += len(p.records)
+	q.bytes += p.bytes
+}
+
+// persist repeats an operation on a queue until it succeeds, or ctx ends and it
+// returns false.
+func persist[T any](ctx context.Context, c *Consumer, q *queue, op func() (T, error)) (T, bool) {
+	result, err := op()
+	var waits *backoff.ExponentialBackOff
+	for ; err != nil && ctx.Err() == nil; result, err = op() {
+		// A first failure is not reported: the view often explains it a moment later,
+		// as when a topic was deleted.
+		c.troubled(ctx, q, err, waits != nil)
+		if waits == nil {
+			waits = newBackOff()
+		}
+		if !sleep(ctx, waits.NextBackOff()) {
+			break
+		}
+	}
+	return result, ctx.Err() == nil
+}
+
+// troubled logs a failure, and passes one that waiting will not heal to Poll.
+func (c *Consumer) troubled(ctx context.Context, q *queue, err error, again bool) {
+	if !errors.Is(err, errUnsubscribed) {
+		c.logger.Warn("cannot read a queue; trying again", "queue", q.id.String(), "error", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ctx.Err() != nil {
+		return
+	}
+	if q.stage == locating {
+		q.stage = unlocated
+		c.progress.raise()
+	}
+	if again && !passing(err) {
+		q.err = fmt.Errorf("queue %s: %w", q.id, err)
+	}
+	c.markNews()
+}
+
+func passing(err error) bool {
+	return errors.Is(err, api.ErrUnavailable) || errors.Is(err, api.ErrUnknownOutcome) || errors.Is(err, errUnsubscribed)
+}
+
+func newBackOff() *backoff.ExponentialBackOff {
+	waits := backoff.NewExponentialBackOff()
+	waits.InitialInterval, waits.MaxInterval = 100*time.Millisecond, 5*time.Second
+	return waits
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,165 @@
+package pull
+
+import (
+	"context"
+	"time"
+
+	"github.com/anymq/anymq/driver"
+)
+
+// watch follows the view until the consumer closes or the log fails for good.
+// Each Watch gives up what the last view took away, so it waits for the handover.
+func (c *Consumer) watch(view driver.View) {
+	waits := newBackOff()
+	for c.life.Err() == nil {
+		next, err := c.log.Watch(c.life, view)
+		switch {
+		case c.life.Err() != nil:
+		case err == nil:
+			waits.Reset()
+			view = next
+			if c.apply(view) {
+				c.awaitHandover()
+				c.commitLeaving()
+			}
+		case passing(err):
+			c.logger.Warn("cannot watch the queues; trying again", "error", err)
+			sleep(c.life, waits.NextBackOff())
+		default:
+			c.fail(err)
+			return
+		}
+	}
+}
+
+// apply brings the queues into line with a view, and reports whether any is to go.
+func (c *Consumer) apply(view driver.View) (shedding bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.view
+	c.view = view
+	c.markNews()
+	if c.opts.Manual {
+		for id, q := range c.queues {
+			// One that was in neither view was assigned ahead of them.
+			if contains(before.Queues, id) && !contains(view.Queues, id) {
+				c.lose(q)
+			}
+		}
+		return false
+	}
+	for id, q := range c.queues {
+		if contains(view.Share, id) {
+			continue
+		}
+		shedding = true
+		if q.assigned() && !contains(view.Lost, id) {
+			q.halt()
+			q.stage = revoked
+		} else {
+			c.lose(q)
+		}
+	}
+	for _, id := range view.Share {
+		if c.queues[id] == nil && c.life.Err() == nil {
+			q := &queue{id: id, stage: locating}
+			c.queues[id] = q
+			c.spawn(q, func(ctx context.Context) { c.locate(ctx, q) })
+		}
+	}
+	return shedding
+}
+
+// locate finds where a queue that the group gave begins.
+func (c *Consumer) locate(ctx context.Context, q *queue) {
+	start, _ := persist(ctx, c, q, func() (origin, error) { return c.originOf(ctx, q.id) })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ctx.Err() == nil {
+		q.halt()
+		q.stage, q.origin = located, start
+		c.markNews()
+		c.progress.raise()
+	}
+}
+
+func (c *Consumer) locating() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.in(locating)) > 0
+}
+
+// awaitHandover waits HandoverTimeout for a Poll to begin handing the revoked
+// queues over, and as long again for its listener. What is left then is lost.
+func (c *Consumer) awaitHandover() {
+	patience := time.NewTimer(c.opts.HandoverTimeout)
+	defer patience.Stop()
+	for begun, expired := false, false; ; {
+		c.mu.Lock()
+		left := c.in(revoked)
+		if c.handingOver && !begun {
+			begun, expired = true, false
+			patience.Reset(c.opts.HandoverTimeout)
+		}
+		if len(left) == 0 || expired {
+			for _, q := range left {
+				c.lose(q)
+			}
+			c.leaving, c.handingOver = append(c.leaving, left...), false
+			c.markNews()
+			c.mu.Unlock()
+			if len(left) > 0 {
+				c.logger.Warn("queues were not handed over in time, and are lost", "queues", ids(left), "timeout", c.opts.HandoverTimeout)
+			}
+			return
+		}
+		c.mu.Unlock()
+		select {
+		case <-c.progress:
+		case <-patience.C:
+			expired = true
+		case <-c.life.Done():
+			return
+		}
+	}
+}
+
+// handOver takes the queues from the application once OnRevoked has returned.
+func (c *Consumer) handOver(queues []*queue) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, q := range queues {
+		if q.stage == revoked {
+			c.drop(q)
+			c.leaving = append(c.leaving, q)
+		}
+	}
+	c.readOn()
+	c.progress.raise()
+}
+
+// commitLeaving makes the last auto-commit of the queues that are going. It also
+// waits out any commit under way, which must not land after one of its queues has
+// gone to another member and come back.
+func (c *Consumer) commitLeaving() {
+	if !c.committing.take(c.life) {
+		return
+	}
+	defer c.committing.release()
+	ctx, cancel := context.WithTimeout(c.life, c.opts.HandoverTimeout)
+	defer cancel()
+	c.logCommit(c.commitCovered(ctx))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.leaving = nil
+}
+
+func (c *Consumer) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failure = err
+	for _, q := range c.queues {
+		c.lose(q)
+	}
+	c.markNews()
+}
