@@ -35,8 +35,8 @@ var (
 )
 
 // BatchError names the members of a batch that failed; the others succeeded.
-// Calls that take several messages return it, and a [BatchHandler] returns it
-// to give each message its own outcome.
+// Calls that take several messages return it wrapped, for [errors.As]. A
+// [BatchHandler] returns it unwrapped to give each message its own outcome.
 type BatchError struct {
 	// Failed maps a position in the batch to its error.
 	Failed map[int]error

@@ -12,9 +12,11 @@ import (
 type Handler func(ctx context.Context, d *Delivery) error
 
 // BatchHandler handles messages of one group together. Its result applies to
-// them all, unless it is a [*BatchError], which gives each its own. In an
-// ordered group, the messages behind a retried one in its queue come again
-// after it, whatever their result.
+// them all, unless it is itself a [*BatchError], which gives each its own. A
+// wrapped one fails them all, so passing on the error of a SendBatch is safe.
+//
+// In an ordered group a batch does not wait to fill, and the messages behind a
+// retried one in its queue come again after it, whatever their result.
 type BatchHandler func(ctx context.Context, ds []*Delivery) error
 
 // Middleware wraps a handler.
@@ -63,8 +65,8 @@ type PushOptions struct {
 	// running ones included; it is raised to fit one batch. By default it follows
 	// the handler's speed: deep for quick handlers, none to spare for slow ones.
 	Prefetch int
-	// PrefetchBytes stops fetching while this much is held. The default is
-	// 16 MiB; it is raised to fit one batch.
+	// PrefetchBytes lowers the prefetch so that about this much is held, though
+	// never below what keeps every handler busy. The default is 16 MiB.
 	PrefetchBytes int
 	// Batch shapes the batches of a batch handler.
 	Batch Batch

@@ -33,7 +33,8 @@ type SimpleOptions struct {
 	Group string
 	// Name shows in logs and in the broker's own tools.
 	Name string
-	// Await is how long Receive waits for a first message. The default is 20 s.
+	// Await is how long Receive waits for a first message. The default is 20 s;
+	// less than 50 ms counts as that, to leave time for a round trip.
 	Await time.Duration
 	// Retry bounds deliveries. Its backoff follows a rolled-back transaction; a
 	// message whose window ends comes again at once.

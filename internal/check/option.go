@@ -1,6 +1,12 @@
 package check
 
-import "time"
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
 
 type quantity interface{ int | int64 | time.Duration }
 
@@ -16,6 +22,14 @@ func Range[T quantity](option string, value, least, most T) error {
 func NotNegative[T quantity](option string, value T) error {
 	if value < 0 {
 		return Invalid("%s is %v; it must not be negative", option, value)
+	}
+	return nil
+}
+
+// Atomic checks that the backend can do what the Atomic option asks.
+func Atomic(wanted bool, caps api.Capabilities) error {
+	if wanted && !caps.Atomic {
+		return fmt.Errorf("anymq: this backend has no atomic transactions, so Atomic is an %w", errors.ErrUnsupported)
 	}
 	return nil
 }

@@ -1,0 +1,99 @@
+// Package anymq is one API for sending and consuming messages, with the same
+// behaviour on RabbitMQ, RocketMQ and in memory. Changing the broker means
+// changing a URL.
+//
+// Import each backend that the program may use, as with database/sql:
+//
+//	import (
+//		_ "github.com/anymq/anymq/memory"   // mem://
+//		_ "github.com/anymq/anymq/rabbit"   // amqp:// amqps://
+//		_ "github.com/anymq/anymq/rocketmq" // rocketmq:// rocketmqs://
+//	)
+//
+// Messages, options, errors and the consumers' interfaces are in package
+// [github.com/anymq/anymq/api].
+package anymq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+// dialTimeout bounds one attempt to connect, for a context with no deadline.
+const dialTimeout = 15 * time.Second
+
+// Open connects to the broker at url. ctx governs only the call, and opts may be
+// nil. Once open, the client reconnects by itself.
+//
+// The URL is scheme://user:password@host:port,host:port/path?option=value.
+// Every backend takes the options namespace, name and attach; with TLS also
+// tls_ca, tls_cert, tls_key and tls_server_name.
+func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
+	o, err := opts.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := driver.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.overlay(&cfg); err != nil {
+		return nil, err
+	}
+	broker, err := connect(ctx, cfg, o.WaitForBroker)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(broker, o), nil
+}
+
+// New returns a client over a backend that is already open, and closes it with
+// the client. The options that say how to connect must be unset; opts may be nil.
+func New(broker driver.Broker, opts *Options) (*Client, error) {
+	o, err := opts.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if broker == nil {
+		return nil, check.Invalid("the broker is nil")
+	}
+	if option := o.connectionOption(); option != "" {
+		return nil, check.Invalid("Options.%s is for Open; the broker given to New is already connected", option)
+	}
+	return newClient(broker, o), nil
+}
+
+func connect(ctx context.Context, cfg driver.Config, wait bool) (driver.Broker, error) {
+	attempt := func() (driver.Broker, error) {
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		return driver.Open(ctx, cfg)
+	}
+	if !wait {
+		return attempt()
+	}
+	var last error
+	pace := backoff.NewExponentialBackOff()
+	pace.InitialInterval, pace.MaxInterval = 100*time.Millisecond, 3*time.Second
+	broker, err := backoff.Retry(ctx, func() (broker driver.Broker, _ error) {
+		if broker, last = attempt(); last != nil && !errors.Is(last, api.ErrUnavailable) {
+			return nil, backoff.Permanent(last)
+		}
+		return broker, last
+	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(err error, next time.Duration) {
+		cfg.Logger.Warn("waiting for the broker", "error", err, "next", next)
+	}))
+	if err != nil && !errors.Is(err, last) {
+		return nil, fmt.Errorf("%w (gave up waiting: %w)", last, cmp.Or(ctx.Err(), err))
+	}
+	return broker, err
+}

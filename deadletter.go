@@ -1,0 +1,62 @@
+package anymq
+
+import (
+	"cmp"
+	"context"
+	"iter"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+// DeadLetters lists a group's dead letters, oldest first, without consuming
+// them. A failure is the last element. A listing may make others of the same
+// group wait, so do not call Redrive or DiscardDeadLetters inside the loop.
+func (c *Client) DeadLetters(ctx context.Context, group string) iter.Seq2[*api.DeadLetter, error] {
+	return func(yield func(*api.DeadLetter, error) bool) {
+		wanted := true
+		err := c.visitDead(ctx, group, func(d *api.DeadLetter) driver.DeadAction {
+			if wanted = yield(d, nil); !wanted {
+				return driver.Stop
+			}
+			return driver.Keep
+		})
+		if err != nil && wanted {
+			yield(nil, err)
+		}
+	}
+}
+
+// Redrive sends the dead letters that pick accepts, or all if it is nil, to
+// their group alone. Each starts again at Attempt 1, with no expiry, and in an
+// ordered group behind the later messages of its key. It returns how many were
+// picked; after an error, some of those may still be dead letters.
+func (c *Client) Redrive(ctx context.Context, group string, pick func(*api.DeadLetter) bool) (int, error) {
+	return c.pickDead(ctx, group, pick, driver.Redrive)
+}
+
+// DiscardDeadLetters removes for good the dead letters that pick accepts, or all
+// if it is nil. It counts them as Redrive does.
+func (c *Client) DiscardDeadLetters(ctx context.Context, group string, pick func(*api.DeadLetter) bool) (int, error) {
+	return c.pickDead(ctx, group, pick, driver.Discard)
+}
+
+func (c *Client) pickDead(ctx context.Context, group string, pick func(*api.DeadLetter) bool, action driver.DeadAction) (int, error) {
+	picked := 0
+	err := c.visitDead(ctx, group, func(d *api.DeadLetter) driver.DeadAction {
+		if pick != nil && !pick(d) {
+			return driver.Keep
+		}
+		picked++
+		return action
+	})
+	return picked, err
+}
+
+func (c *Client) visitDead(ctx context.Context, group string, visit func(*api.DeadLetter) driver.DeadAction) error {
+	if err := cmp.Or(check.Name("group", group, c.attached), c.usable(ctx)); err != nil {
+		return err
+	}
+	return c.broker.DeadLetters(ctx, group, visit)
+}

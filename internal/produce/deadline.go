@@ -1,0 +1,69 @@
+package produce
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// deadlines bounds sends by the send timeout. A timer for each send would cost
+// more than the rest of the engine together, so sends that start at about the
+// same time, and end with the same context, share one.
+type deadlines struct {
+	timeout time.Duration
+
+	mu      sync.Mutex
+	current *deadline
+}
+
+type deadline struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	parent  <-chan struct{}
+	started time.Time
+	users   int
+}
+
+// sharing is how long a deadline takes new users, and so how late it may be.
+func (d *deadlines) sharing() time.Duration { return d.timeout / 64 }
+
+func (d *deadlines) longest() time.Duration { return d.timeout + d.sharing() }
+
+func (d *deadlines) acquire(ctx context.Context) *deadline {
+	parent := ctx.Done()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c := d.current; c == nil || c.parent != parent || time.Since(c.started) >= d.sharing() {
+		d.retireLocked()
+		d.current = &deadline{parent: parent, started: time.Now(), users: 1}
+		d.current.ctx, d.current.cancel = context.WithTimeout(ctx, d.longest())
+	}
+	d.current.users++
+	return d.current
+}
+
+func (d *deadlines) release(used *deadline) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	used.drop()
+}
+
+// retire stops sharing the current deadline, which counts as one of its users.
+func (d *deadlines) retire() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.retireLocked()
+}
+
+func (d *deadlines) retireLocked() {
+	if d.current != nil {
+		d.current.drop()
+		d.current = nil
+	}
+}
+
+func (d *deadline) drop() {
+	if d.users--; d.users == 0 {
+		d.cancel()
+	}
+}

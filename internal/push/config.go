@@ -1,0 +1,125 @@
+package push
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/check"
+	"github.com/anymq/anymq/internal/settle"
+)
+
+const (
+	defaultConcurrency   = 8
+	defaultPrefetchBytes = 16 << 20
+	defaultLease         = 10 * time.Second
+	defaultDrainTimeout  = 30 * time.Second
+	defaultBatchSize     = 100
+	defaultBatchBytes    = 16 << 20
+	defaultBatchWait     = 500 * time.Millisecond
+)
+
+// config is a consumer's options, checked and with their defaults. A handler of
+// single messages has a Batch of size 1, and a broadcast one group with no name.
+type config struct {
+	api.PushOptions
+	policy    settle.Policy
+	batched   bool
+	broadcast bool
+}
+
+func newConfig(o api.PushOptions, batched bool, caps api.Capabilities) (config, error) {
+	policy, err := settle.NewPolicy(o.Retry, o.MaxAge)
+	if err := cmp.Or(checkSources(o, caps.Attached), checkNumbers(o), check.Atomic(o.Atomic, caps), err); err != nil {
+		return config{}, err
+	}
+	if !batched && o.Batch != (api.Batch{}) {
+		return config{}, check.Invalid("Batch is set, but the handler takes single messages; use PushBatch")
+	}
+	o.Transacted = o.Transacted || o.Atomic
+	if len(o.CommitOn) > 0 && !o.Transacted {
+		return config{}, check.Invalid("CommitOn needs Transacted")
+	}
+
+	c := config{PushOptions: o, policy: policy, batched: batched, broadcast: len(o.Broadcast) > 0}
+	c.Groups, c.Broadcast, c.CommitOn = slices.Clone(o.Groups), slices.Clone(o.Broadcast), slices.Clone(o.CommitOn)
+	if len(c.Groups) == 0 {
+		c.Groups = []api.PushGroup{{Name: o.Group}}
+	}
+	c.PrefetchBytes = cmp.Or(o.PrefetchBytes, defaultPrefetchBytes)
+	c.Lease = cmp.Or(o.Lease, defaultLease)
+	c.DrainTimeout = cmp.Or(o.DrainTimeout, defaultDrainTimeout)
+	c.Batch = api.Batch{Size: 1, Bytes: defaultBatchBytes}
+	if batched {
+		c.Batch = api.Batch{
+			Size:  cmp.Or(o.Batch.Size, defaultBatchSize),
+			Bytes: cmp.Or(o.Batch.Bytes, defaultBatchBytes),
+			Wait:  cmp.Or(o.Batch.Wait, defaultBatchWait),
+		}
+	}
+	return c, nil
+}
+
+func (c *config) concurrencyOr(n int) int {
+	if c.batched {
+		return cmp.Or(n, 1)
+	}
+	return cmp.Or(n, defaultConcurrency)
+}
+
+func checkSources(o api.PushOptions, attached bool) error {
+	single, several, broadcast := o.Group != "", len(o.Groups) > 0, len(o.Broadcast) > 0
+	switch {
+	case single && !several && !broadcast:
+		if err := check.Name("group", o.Group, attached); err != nil {
+			return err
+		}
+	case several && !single && !broadcast:
+		if err := checkGroups(o.Groups, attached); err != nil {
+			return err
+		}
+	case broadcast && !single && !several:
+		if o.Retry.MaxDeliveries != 0 || len(o.Retry.Backoff) > 0 || o.Transacted || o.Atomic {
+			return check.Invalid("a Broadcast has no Retry and no transactions")
+		}
+		return check.Subscriptions(o.Broadcast, attached)
+	default:
+		return check.Invalid("set exactly one of Group, Groups and Broadcast")
+	}
+	if o.OnListening != nil {
+		return check.Invalid("OnListening needs Broadcast")
+	}
+	return nil
+}
+
+func checkGroups(groups []api.PushGroup, attached bool) error {
+	seen := map[string]bool{}
+	for _, g := range groups {
+		if err := cmp.Or(check.Name("group", g.Name, attached), checkCount("a group's Concurrency", g.Concurrency)); err != nil {
+			return err
+		}
+		if seen[g.Name] {
+			return check.Invalid("group %q is listed twice", g.Name)
+		}
+		seen[g.Name] = true
+	}
+	return nil
+}
+
+func checkNumbers(o api.PushOptions) error {
+	return cmp.Or(
+		check.Label("consumer", o.Name),
+		checkCount("Concurrency", o.Concurrency),
+		checkCount("Prefetch", o.Prefetch),
+		checkCount("Batch.Size", o.Batch.Size),
+		check.NotNegative("PrefetchBytes", o.PrefetchBytes),
+		check.NotNegative("Batch.Bytes", o.Batch.Bytes),
+		check.Range("Batch.Wait", o.Batch.Wait, 0, api.MaxLease),
+		check.Range("Timeout", o.Timeout, 0, api.MaxLease),
+		check.Range("Lease", cmp.Or(o.Lease, defaultLease), time.Second, api.MaxLease),
+		check.NotNegative("DrainTimeout", o.DrainTimeout),
+	)
+}
+
+func checkCount(option string, n int) error { return check.Range(option, n, 0, api.MaxPrefetch) }

@@ -1,0 +1,66 @@
+package push
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/txn"
+)
+
+// errNeighbour is the failure of a message whose batch rolled back for another.
+var errNeighbour = errors.New("its batch's transaction rolled back")
+
+// endTransaction commits or rolls back the handler's transaction, and returns
+// the failures that follow from that.
+func (w *worker) endTransaction(each map[int]error, result error) (committed bool, _ map[int]error, _ error) {
+	tx := w.tx
+	w.tx = nil
+	tx.Seal()
+
+	failed := map[int]error{}
+	for n, err := range each {
+		if !txn.Commits(err, w.cfg.CommitOn) {
+			failed[n] = err
+		}
+	}
+	if len(failed) > 0 {
+		tx.End(txn.RolledBack(&api.BatchError{Failed: failed}))
+		return false, failed, errNeighbour
+	}
+	if txn.Commits(result, w.cfg.CommitOn) {
+		result = context.Cause(w.ctx) // the lease is lost, or a stop has given up waiting
+	}
+	if result != nil {
+		tx.End(txn.RolledBack(result))
+		return false, nil, result
+	}
+	err := w.commit(tx)
+	tx.End(err)
+	return err == nil, nil, err
+}
+
+func (w *worker) commit(tx *txn.Tx) error {
+	if !w.cfg.Atomic {
+		return tx.Publish(w.wire)
+	}
+	acks := make([]driver.Outcome, len(w.seen))
+	for n, i := range w.seen {
+		acks[n] = w.outcomes[i]
+	}
+	ctx, cancel := context.WithTimeout(w.wire, w.host.Producer.Timeout())
+	defer cancel()
+	if err := cmp.Or(w.feed.source.Settle(ctx, acks, tx.Sends())...); err != nil {
+		return err
+	}
+	w.settled(w.feed, acks)
+	return nil
+}
+
+// unseenOutcomes returns what an atomic commit has left to settle.
+func (w *worker) unseenOutcomes() []driver.Outcome {
+	return slices.DeleteFunc(w.outcomes, func(o driver.Outcome) bool { return o.Verb == driver.Ack })
+}

@@ -1,0 +1,93 @@
+package push
+
+import (
+	"cmp"
+	"math/bits"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+const (
+	// readAheadTime is how much work a feed reads ahead, in the handlers' time:
+	// enough to cover round trips to the broker, too little to be unfair.
+	readAheadTime = 40 * time.Millisecond
+	maxReadAhead  = 1024
+	// regrowAfter is how long the read-ahead stays shut after it was too deep.
+	regrowAfter = time.Second
+	// presumedSize is what a message counts for until one has been seen.
+	presumedSize = 1 << 20
+)
+
+// sizer follows a feed's handler times and message sizes. Its answers move in
+// large steps, because changing a standing subscription is slow.
+type sizer struct {
+	readAhead  int
+	perMessage time.Duration // moving average of a worker's time for one message
+	handled    int           // since readAhead last changed
+	shutUntil  time.Time
+
+	averageSize float64
+	typicalSize int // within a factor of 1.5 of averageSize
+}
+
+// slots is how many workers the feed may have.
+func (r *run) slots(f *feed) int { return min(cmp.Or(f.Concurrency, r.concurrency), r.concurrency) }
+
+// limit is how many messages the feed may hold.
+func (r *run) limit(f *feed) int {
+	slots, batch := r.slots(f), r.cfg.Batch
+	byCount, size := slots*batch.Size+f.readAhead, cmp.Or(f.typicalSize, presumedSize)
+	if r.prefetch > 0 {
+		byCount, size = max(r.prefetch, batch.Size), cmp.Or(f.typicalSize, 1)
+	}
+	// Twice a batch's bytes, so that it fills though typicalSize is a little off.
+	forWorkers := slots * min(batch.Size, 2*min(batch.Bytes/size, batch.Size)+1)
+	byBytes := max(forWorkers, r.cfg.PrefetchBytes/len(r.feeds)/size)
+	return min(byCount, byBytes, api.MaxPrefetch)
+}
+
+// weigh takes note of fetched messages.
+func (s *sizer) weigh(bytes, count int) {
+	size := float64(bytes/count + 1)
+	if s.typicalSize == 0 {
+		s.averageSize = size
+	}
+	s.averageSize += (size - s.averageSize) * min(float64(count)/16, 1)
+	if typical := float64(s.typicalSize); s.averageSize > 1.5*typical || 1.5*s.averageSize < typical {
+		s.typicalSize = int(s.averageSize)
+	}
+}
+
+// time takes note of a handler call, and reports whether the read-ahead changed.
+func (s *sizer) time(took time.Duration, messages, slots int, now time.Time) bool {
+	sample := took / time.Duration(messages)
+	if s.perMessage == 0 {
+		s.perMessage = sample
+	}
+	s.perMessage += (sample - s.perMessage) / time.Duration(max(32/messages, 2))
+	s.handled += messages
+
+	wanted := 0
+	if each := max(s.perMessage, 1); each*time.Duration(messages) < readAheadTime {
+		wanted = int(min(time.Duration(slots)*readAheadTime/each, maxReadAhead))
+	}
+	switch {
+	case wanted < s.readAhead/2 && s.handled >= min(s.readAhead, 4*slots) && s.perMessage > 0:
+		s.readAhead = floorPowerOfTwo(wanted)
+	case wanted >= max(2*s.readAhead, 1) && s.handled >= slots+s.readAhead && !now.Before(s.shutUntil):
+		// Growing by steps keeps a few quick messages from opening it wide.
+		s.readAhead = floorPowerOfTwo(min(wanted, 8*max(s.readAhead, slots)))
+	default:
+		return false
+	}
+	s.handled = 0
+	return true
+}
+
+// shut ends the read-ahead, because messages waited in it too long.
+func (s *sizer) shut(now time.Time) {
+	s.readAhead, s.handled, s.shutUntil = 0, 0, now.Add(regrowAfter)
+}
+
+func floorPowerOfTwo(n int) int { return 1 << bits.Len(uint(n)) >> 1 }

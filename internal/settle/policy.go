@@ -1,0 +1,111 @@
+// Package settle decides what becomes of a leased message, and carries those
+// decisions to the backend. Push and Simple consumers share it.
+package settle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+const defaultMaxDeliveries = 16
+
+var defaultBackoff = []time.Duration{
+	time.Second, 2 * time.Second, 4 * time.Second, 8 * time.Second, 16 * time.Second, 32 * time.Second,
+	time.Minute, 2 * time.Minute, 4 * time.Minute, 8 * time.Minute, 10 * time.Minute,
+}
+
+// Policy turns results into outcomes.
+type Policy struct {
+	maxDeliveries int
+	backoff       []time.Duration
+	maxAge        time.Duration
+}
+
+// NewPolicy checks a retry policy and fills in its defaults. A maxAge of zero
+// sets no limit.
+func NewPolicy(r api.Retry, maxAge time.Duration) (Policy, error) {
+	if r.MaxDeliveries < api.Unlimited {
+		return Policy{}, check.Invalid("Retry.MaxDeliveries is %d; use a positive number or api.Unlimited", r.MaxDeliveries)
+	}
+	for _, wait := range r.Backoff {
+		if err := check.Range("a Retry.Backoff", wait, 0, api.MaxDelay); err != nil {
+			return Policy{}, err
+		}
+	}
+	p := Policy{cmp.Or(r.MaxDeliveries, defaultMaxDeliveries), defaultBackoff, maxAge}
+	if len(r.Backoff) > 0 {
+		p.backoff = slices.Clone(r.Backoff)
+	}
+	return p, check.NotNegative("MaxAge", maxAge)
+}
+
+// Screen returns the outcome of a message that the application must not see.
+func (p Policy) Screen(l *driver.Lease, now time.Time) (driver.Outcome, bool) {
+	used := l.Attempt - 1
+	switch m := &l.Message; {
+	case p.exhausted(used) && l.Orphaned:
+		return dead(l.Receipt, used, api.ReasonExhausted, "its consumer crashed or lost the lease"), true
+	case p.exhausted(used):
+		return dead(l.Receipt, used, api.ReasonExhausted, "it had no deliveries left"), true
+	case !m.ExpiresAt.IsZero() && now.After(m.ExpiresAt):
+		return dead(l.Receipt, used, api.ReasonExpired, "it expired at "+m.ExpiresAt.UTC().Format(time.RFC3339Nano)), true
+	case p.maxAge > 0 && !l.SentAt.IsZero() && min(now.Sub(l.SentAt), now.Sub(m.DeliverAt)) > p.maxAge:
+		return dead(l.Receipt, used, api.ReasonExpired, "it was older than MaxAge, "+p.maxAge.String()), true
+	}
+	return driver.Outcome{}, false
+}
+
+// Decide returns the outcome of an attempt that ended with err.
+func (p Policy) Decide(receipt driver.Receipt, attempt int, err error) driver.Outcome {
+	asked := api.OutcomeOf(err)
+	switch {
+	case asked.Action == api.ActionAck:
+		return driver.Outcome{Receipt: receipt, Verb: driver.Ack}
+	case asked.Action == api.ActionReject:
+		return dead(receipt, attempt, api.ReasonRejected, causeOf(err))
+	case p.exhausted(attempt):
+		return dead(receipt, attempt, api.ReasonExhausted, causeOf(err))
+	case asked.Action == api.ActionRetryAfter:
+		return driver.Outcome{Receipt: receipt, Verb: driver.Retry, Delay: min(asked.Delay, api.MaxDelay)}
+	}
+	step := min(max(attempt, 1), len(p.backoff)) - 1
+	return driver.Outcome{Receipt: receipt, Verb: driver.Retry, Delay: p.backoff[step]}
+}
+
+// Release returns the outcome that gives a message back with no attempt spent.
+func Release(receipt driver.Receipt) driver.Outcome {
+	return driver.Outcome{Receipt: receipt, Verb: driver.Release}
+}
+
+func (p Policy) exhausted(used int) bool {
+	return p.maxDeliveries != api.Unlimited && used >= p.maxDeliveries
+}
+
+func dead(receipt driver.Receipt, attempts int, reason api.Reason, cause string) driver.Outcome {
+	return driver.Outcome{Receipt: receipt, Verb: driver.DeadLetter, Attempts: attempts, Reason: reason, Cause: cause}
+}
+
+// causeOf fits an error's text into a dead letter.
+func causeOf(err error) string {
+	// fmt survives an Error method that panics.
+	text := strings.ToValidUTF8(fmt.Sprint(err), "\uFFFD")
+	if len(text) <= api.MaxCauseBytes {
+		return text
+	}
+	note := fmt.Sprintf("… [cut from %d bytes]", len(text))
+	return strings.ToValidUTF8(text[:api.MaxCauseBytes-len(note)], "") + note
+}
+
+// Deliver returns the application's own copy of a leased message.
+func Deliver(l *driver.Lease, group string) *api.Delivery {
+	d := &api.Delivery{Message: l.Message.Clone(), Group: group, Attempt: l.Attempt, SentAt: l.SentAt}
+	d.Mandatory = false
+	return d
+}

@@ -1,0 +1,114 @@
+package anymq
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/check"
+)
+
+// Declare creates what is missing of t. It only adds, so every process can
+// declare its own part each time it starts. A declaration that conflicts with
+// what exists, such as another kind of group, is [api.ErrInvalid].
+func (c *Client) Declare(ctx context.Context, t api.Topology) error {
+	if err := check.Topology(t, c.attached); err != nil {
+		return err
+	}
+	t, err := complete(t)
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, func(ctx context.Context) error { return c.broker.Declare(ctx, t) })
+}
+
+// complete adds the topics that subscriptions imply, and names everything once.
+func complete(t api.Topology) (api.Topology, error) {
+	var whole api.Topology
+	topics := slices.Clone(t.Topics)
+	for _, group := range t.Groups {
+		i := slices.IndexFunc(whole.Groups, func(g api.Group) bool { return g.Name == group.Name })
+		if i < 0 {
+			i, whole.Groups = len(whole.Groups), append(whole.Groups, api.Group{Name: group.Name})
+		}
+		g := &whole.Groups[i]
+		g.Ordered, g.Pull = g.Ordered || group.Ordered, g.Pull || group.Pull
+		g.Subscriptions = append(g.Subscriptions, group.Subscriptions...)
+		if g.Ordered && g.Pull {
+			return whole, check.Invalid("group %q is declared both Ordered and Pull", g.Name)
+		}
+	}
+	for i, group := range whole.Groups {
+		whole.Groups[i], _ = driver.MergeGroup(api.Group{}, group) // a new group conflicts with nothing
+		for _, sub := range whole.Groups[i].Subscriptions {
+			topics = append(topics, api.Topic{Name: sub.Topic, Log: group.Pull})
+		}
+	}
+	for _, topic := range topics {
+		i := slices.IndexFunc(whole.Topics, func(t api.Topic) bool { return t.Name == topic.Name })
+		if i < 0 {
+			i, whole.Topics = len(whole.Topics), append(whole.Topics, topic)
+		}
+		t := &whole.Topics[i]
+		t.Queues, t.Log, t.Retention = max(t.Queues, topic.Queues), t.Log || topic.Log, cmp.Or(t.Retention, topic.Retention)
+		if cmp.Or(topic.Retention, t.Retention) != t.Retention {
+			return whole, check.Invalid("topic %q is declared with two retentions", t.Name)
+		}
+	}
+	return whole, nil
+}
+
+// Delete removes the groups of t, with their backlogs, retries, dead letters and
+// offsets, and its topics, with their logs and every subscription to them. Only
+// the names in t count, and one that does not exist is no error.
+func (c *Client) Delete(ctx context.Context, t api.Topology) error {
+	var removal driver.Removal
+	var errs []error
+	for _, topic := range t.Topics {
+		removal.Topics = append(removal.Topics, topic.Name)
+		errs = append(errs, check.Name("topic", topic.Name, c.attached))
+	}
+	for _, group := range t.Groups {
+		removal.Groups = append(removal.Groups, group.Name)
+		errs = append(errs, check.Name("group", group.Name, c.attached))
+	}
+	defer c.producer.ForgetTopics()
+	return c.remove(ctx, removal, errs...)
+}
+
+// Unsubscribe takes subscriptions from a group. One with no tags removes its
+// topic; one with tags removes only those. Whether messages that were sent
+// before are still delivered depends on the backend.
+func (c *Client) Unsubscribe(ctx context.Context, group string, subs ...api.Subscription) error {
+	removal := driver.Removal{Subscriptions: []api.Group{{Name: group, Subscriptions: subs}}}
+	return c.remove(ctx, removal, check.Name("group", group, c.attached), check.Subscriptions(subs, c.attached))
+}
+
+// Purge drops the messages that wait for a group, or moves a Pull group's offsets
+// to the end. Dead letters stay, and so may messages that a consumer holds or
+// that are waiting out a delay.
+func (c *Client) Purge(ctx context.Context, group string) error {
+	return c.remove(ctx, driver.Removal{Backlogs: []string{group}}, check.Name("group", group, c.attached))
+}
+
+func (c *Client) remove(ctx context.Context, removal driver.Removal, checks ...error) error {
+	if err := cmp.Or(checks...); err != nil {
+		return err
+	}
+	return c.call(ctx, func(ctx context.Context) error { return c.broker.Remove(ctx, removal) })
+}
+
+// Stats counts a group's messages, as far as the broker can.
+func (c *Client) Stats(ctx context.Context, group string) (api.Stats, error) {
+	if err := check.Name("group", group, c.attached); err != nil {
+		return api.Stats{}, err
+	}
+	var state driver.State
+	err := c.call(ctx, func(ctx context.Context) (err error) {
+		state, err = c.broker.Describe(ctx, driver.Ref{Group: group, Stats: true})
+		return err
+	})
+	return state.Stats, err
+}
