@@ -1,0 +1,28 @@
+//go:build linux || darwin
+
+package testserver
+
+import (
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// joinProcessGroup makes cmd start in the given process group, or in a new one for 0.
+func joinProcessGroup(cmd *exec.Cmd, group int) error {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Pgid = true, group
+	return nil
+}
+
+// DropRoot has cmd run as the user nobody, who is given cmd.Dir, if we are root. Databases refuse to run as root.
+func DropRoot(cmd *exec.Cmd) error {
+	const nobody = 65534
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	return os.Chown(cmd.Dir, nobody, nobody)
+}
