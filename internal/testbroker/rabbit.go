@@ -55,7 +55,7 @@ func (b *Broker) configureRabbit(ctx context.Context, opts Options) error {
 		if opts.StandardPort && i == 0 {
 			n.port = rabbitStandardPort
 		}
-		n.env = slices.Concat(env, install.env, rabbitEnv(n, b.ports.take(1)))
+		n.env = slices.Concat(env, rabbitEnv(n, b.ports.take(1)))
 		b.nodes = append(b.nodes, n)
 	}
 	b.registries, b.entries = []*Node{epmd}, b.nodes

@@ -18,7 +18,6 @@ const (
 type rabbitInstall struct {
 	scripts string // holds rabbitmq-server and rabbitmqctl themselves, not wrappers that change user or folder
 	erlang  string // holds erl and epmd
-	env     []string
 }
 
 func installRabbit(ctx context.Context) (rabbitInstall, error) {
@@ -48,12 +47,14 @@ func debianRabbit(ctx context.Context) (rabbitInstall, error) {
 		if err := os.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
-		return runIn(ctx, dir, download, []string{"sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done`})
+		return runIn(ctx, dir, download, []string{"sh", "-ec", `
+			for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done
+			# Debian's erl script has its own place built in.
+			sed -i "s|ROOTDIR=/usr/lib/erlang|ROOTDIR='$PWD/usr/lib/erlang'|" usr/lib/erlang/bin/erl`})
 	})
 	return rabbitInstall{
 		scripts: filepath.Join(dir, "usr/lib/rabbitmq/bin"),
 		erlang:  filepath.Join(dir, "usr/bin"),
-		env:     []string{"ERL_ROOTDIR=" + filepath.Join(dir, "usr/lib/erlang")},
 	}, err
 }
 
