@@ -1,0 +1,138 @@
+package anymq_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/api"
+)
+
+// slowBroker confirms each send after d.
+func slowBroker(d time.Duration) hooks {
+	return hooks{publish: func(ctx context.Context) error {
+		select {
+		case <-time.After(d):
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", api.ErrUnknownOutcome, ctx.Err())
+		}
+	}}
+}
+
+func TestEachSendGetsItsWholeTimeout(t *testing.T) {
+	inBubble(t, &anymq.Options{SendTimeout: time.Minute}, func(t *testing.T, r *rig) {
+		r.broker.set(slowBroker(time.Hour))
+		var took journal[time.Duration]
+		for range 20 {
+			time.Sleep(300 * time.Millisecond)
+			go func() {
+				start := time.Now()
+				id, err := r.Send(t.Context(), api.Message{Topic: "g"})
+				assert.NotEmpty(t, id)
+				assert.ErrorIs(t, err, api.ErrUnknownOutcome)
+				took.add(time.Since(start).Truncate(time.Second))
+			}()
+		}
+		time.Sleep(2 * time.Minute)
+		require.Len(t, took.all(), 20)
+		for _, d := range took.all() {
+			assert.Equal(t, time.Minute, d)
+		}
+	})
+}
+
+func TestCancellingOneSendSparesAnother(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		r.broker.set(slowBroker(time.Second))
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			_, err := r.Send(ctx, api.Message{Topic: "g"})
+			assert.ErrorIs(t, err, context.Canceled)
+		}()
+		synctest.Wait()
+		time.AfterFunc(time.Millisecond, cancel)
+		r.fill("g", 1, 0)
+	})
+}
+
+func TestSendWindowBoundsCountAndBytes(t *testing.T) {
+	for size, want := range map[int]time.Duration{0: 3 * time.Second, 64 << 10: 6 * time.Second, 1 << 20: 12 * time.Second} {
+		inBubble(t, &anymq.Options{SendWindow: 4}, func(t *testing.T, r *rig) {
+			r.broker.set(slowBroker(time.Second))
+			start := time.Now()
+			for range 12 {
+				require.NoError(t, r.SendAsync(t.Context(), api.Message{Topic: "g", Body: make([]byte, size)}, nil))
+			}
+			require.NoError(t, r.Flush(t.Context()))
+			assert.Equal(t, want, time.Since(start))
+		})
+	}
+}
+
+func TestFlushWaitsOnlyForEarlierSends(t *testing.T) {
+	inBubble(t, &anymq.Options{SendWindow: 1}, func(t *testing.T, r *rig) {
+		r.broker.set(slowBroker(time.Second))
+		var again func(string, error)
+		again = func(string, error) { _ = r.SendAsync(t.Context(), api.Message{Topic: "g"}, again) }
+		again("", nil)
+
+		hurried, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		require.ErrorIs(t, r.Flush(hurried), context.DeadlineExceeded)
+		require.NoError(t, r.Flush(t.Context()))
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
+func TestFlushReportsFailuresThatNoCallbackHeard(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		require.NoError(t, r.SendAsync(t.Context(), api.Message{Topic: "missing"}, nil))
+		require.ErrorIs(t, r.Flush(t.Context()), api.ErrUnknownTopic)
+		require.NoError(t, r.Flush(t.Context()))
+	})
+}
+
+func TestMiddlewareRunsInOrderOnACopy(t *testing.T) {
+	var trace journal[string]
+	sender := func(name string) api.SendMiddleware {
+		return func(_ context.Context, m *api.Message) (func(error), error) {
+			if m.Tag == name {
+				return nil, errBoom
+			}
+			m.Headers["via"] += name
+			return func(err error) { trace.add(fmt.Sprint(name, ":", err)) }, nil
+		}
+	}
+	wrapper := func(name string) api.Middleware {
+		return func(next api.Handler) api.Handler {
+			return func(ctx context.Context, d *api.Delivery) error {
+				d.Headers["via"] += name
+				return next(ctx, d)
+			}
+		}
+	}
+	opts := &anymq.Options{
+		SendMiddleware: []api.SendMiddleware{sender("a"), sender("b")},
+		Middleware:     []api.Middleware{wrapper("c"), wrapper("d")},
+	}
+	inBubble(t, opts, func(t *testing.T, r *rig) {
+		headers := map[string]string{"via": ""}
+		r.send(api.Message{Topic: "g", Headers: headers})
+		_, err := r.Send(t.Context(), api.Message{Topic: "g", Tag: "b", Headers: headers})
+		require.ErrorIs(t, err, errBoom)
+		r.start(r.Push(api.PushOptions{Group: "g"}, func(_ context.Context, d *api.Delivery) error {
+			trace.add(d.Headers["via"])
+			return nil
+		}))
+		assert.Equal(t, []string{"b:<nil>", "a:<nil>", "a:boom", "abcd"}, trace.all())
+		assert.Empty(t, headers["via"])
+	})
+}
