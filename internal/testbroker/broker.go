@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/anymq/anymq/internal/testserver"
 )
 
 // Options vary a broker. The zero value is one node with the product's default behaviour.
@@ -34,7 +36,7 @@ type Options struct {
 // A Broker is a running broker or cluster. Its methods are safe for concurrent use.
 type Broker struct {
 	dir   string
-	ports *portBlock
+	ports *testserver.PortBlock
 	certs Certificates
 
 	scheme      string
@@ -62,7 +64,7 @@ func Launch(ctx context.Context, kind Kind, opts *Options) (*Broker, error) {
 }
 
 func (b *Broker) launch(ctx context.Context, kind Kind, opts Options) (err error) {
-	if b.ports, err = reservePorts(); err != nil {
+	if b.ports, err = testserver.ReservePorts(); err != nil {
 		return err
 	}
 	if b.dir, err = makeDataDir(kind); err != nil {
@@ -144,7 +146,7 @@ func (b *Broker) Restart() error {
 func (b *Broker) Stop() error {
 	b.Kill()
 	if b.ports != nil {
-		b.ports.release()
+		b.ports.Release()
 	}
 	return os.RemoveAll(b.dir)
 }

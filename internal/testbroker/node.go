@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/anymq/anymq/internal/testserver"
 )
 
 // patience bounds a start or a rabbitmqctl call. They take seconds, but many more on a loaded machine.
@@ -28,21 +30,21 @@ type Node struct {
 	ctl       string      // the path of rabbitmqctl, on RabbitMQ nodes
 
 	mu      sync.Mutex
-	process *process // nil while the node is down
+	process *testserver.Process // nil while the node is down
 }
 
 // Name returns the name that the product knows the node by, such as n0@localhost or b0.
 func (n *Node) Name() string { return n.name }
 
 // Addr returns the host:port that the node serves clients on.
-func (n *Node) Addr() string { return loopback(n.port) }
+func (n *Node) Addr() string { return testserver.Loopback(n.port) }
 
 // Kill ends the node with SIGKILL, and returns when it is gone. It does nothing to a node that is down.
 func (n *Node) Kill() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.process != nil {
-		n.process.kill()
+		n.process.Kill()
 		n.process = nil
 	}
 }
@@ -63,7 +65,7 @@ func (n *Node) Ctl(args ...string) (string, error) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, n.ctl, append([]string{"--quiet"}, args...)...)
 	cmd.Dir, cmd.Env = n.dir, n.env
-	return run(cmd)
+	return testserver.Run(cmd)
 }
 
 // startNodes starts the nodes side by side, because members of a cluster wait for each other.
@@ -89,7 +91,7 @@ func (n *Node) start(ctx context.Context) error {
 	if n.process != nil {
 		return nil
 	}
-	if err := checkFree(n.port); err != nil {
+	if err := testserver.CheckFree(n.port); err != nil {
 		return err
 	}
 	output, err := os.Create(n.outputPath())
@@ -99,30 +101,15 @@ func (n *Node) start(ctx context.Context) error {
 	defer output.Close()
 	cmd := exec.Command(n.command[0], n.command[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.dir, n.env, output, output
-	p, err := startProcess(cmd)
+	p, err := testserver.StartProcess(cmd)
 	if err != nil {
 		return err
 	}
-	if err := n.awaitReady(ctx, p); err != nil {
-		p.kill()
-		return fmt.Errorf("%w; its output ends:\n%s", err, tail(n.output()))
+	if err := p.Await(ctx, n.ready); err != nil {
+		p.Kill()
+		return fmt.Errorf("%w; its output ends:\n%s", err, testserver.Tail(n.output()))
 	}
 	n.process = p
-	return nil
-}
-
-func (n *Node) awaitReady(ctx context.Context, p *process) error {
-	tick := time.NewTicker(100 * time.Millisecond)
-	defer tick.Stop()
-	for !n.ready() {
-		select {
-		case <-tick.C:
-		case <-p.exited:
-			return fmt.Errorf("ended while starting (%s)", p.cmd.ProcessState)
-		case <-ctx.Done():
-			return fmt.Errorf("not ready: %w", ctx.Err())
-		}
-	}
 	return nil
 }
 

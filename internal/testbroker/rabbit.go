@@ -29,7 +29,7 @@ func (b *Broker) configureRabbit(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	epmdPort := b.ports.take(1)
+	epmdPort := b.ports.Take(1)
 	env := []string{
 		"PATH=" + install.erlang + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"HOME=" + b.dir,
@@ -46,7 +46,7 @@ func (b *Broker) configureRabbit(ctx context.Context, opts Options) error {
 	for i := range size {
 		n := &Node{
 			name:      fmt.Sprintf("n%d@localhost", i),
-			port:      b.ports.take(1),
+			port:      b.ports.Take(1),
 			dir:       filepath.Join(b.dir, fmt.Sprint("n", i)),
 			command:   []string{filepath.Join(install.scripts, "rabbitmq-server")},
 			ctl:       filepath.Join(install.scripts, "rabbitmqctl"),
@@ -55,7 +55,7 @@ func (b *Broker) configureRabbit(ctx context.Context, opts Options) error {
 		if opts.StandardPort && i == 0 {
 			n.port = rabbitStandardPort
 		}
-		n.env = slices.Concat(env, rabbitEnv(n, b.ports.take(1)))
+		n.env = slices.Concat(env, rabbitEnv(n, b.ports.Take(1)))
 		b.nodes = append(b.nodes, n)
 	}
 	b.registries, b.entries = []*Node{epmd}, b.nodes

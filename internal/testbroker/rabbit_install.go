@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/anymq/anymq/internal/testserver"
 )
 
 const (
@@ -38,32 +40,23 @@ func installRabbit(ctx context.Context) (rabbitInstall, error) {
 	}
 }
 
-// debianRabbit unpacks Debian's packages. Installing them would need root, and start a node on every interface.
 func debianRabbit(ctx context.Context) (rabbitInstall, error) {
-	download := strings.Fields(`apt-get download rabbitmq-server
+	packages := strings.Fields(`rabbitmq-server
 		erlang-asn1 erlang-base erlang-crypto erlang-eldap erlang-inets erlang-mnesia erlang-os-mon erlang-parsetools
 		erlang-public-key erlang-runtime-tools erlang-ssl erlang-syntax-tools erlang-tools erlang-xmerl`)
-	dir, err := installOnce(ctx, "rabbitmq-debian", func(dir string) error {
-		if err := os.Mkdir(dir, 0o755); err != nil {
+	dir, err := testserver.InstallOnce(ctx, "rabbitmq-debian", func(dir string) error {
+		if err := testserver.FromDebian(ctx, packages...)(dir); err != nil {
 			return err
 		}
-		return runIn(ctx, dir, download, []string{"sh", "-ec", `
-			for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done
-			# Debian's erl script has its own place built in.
-			sed -i "s|ROOTDIR=/usr/lib/erlang|ROOTDIR='$PWD/usr/lib/erlang'|" usr/lib/erlang/bin/erl`})
+		// Debian's erl scripts have their usual place built in.
+		return testserver.RunIn(ctx, dir, []string{"sh", "-ec",
+			`cd usr/lib/erlang; sed -i "s|ROOTDIR=/usr/lib/erlang|ROOTDIR='$PWD'|" bin/erl erts-*/bin/erl`})
 	})
-	return rabbitInstall{
-		scripts: filepath.Join(dir, "usr/lib/rabbitmq/bin"),
-		erlang:  filepath.Join(dir, "usr/bin"),
-	}, err
+	return rabbitInstall{scripts: filepath.Join(dir, "usr/lib/rabbitmq/bin"), erlang: filepath.Join(dir, "usr/bin")}, err
 }
 
 func condaRabbit(ctx context.Context, version string) (rabbitInstall, error) {
-	dir, err := installOnce(ctx, "rabbitmq-"+version, func(dir string) error {
-		_, err := run(exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
-			"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+version))
-		return err
-	})
+	dir, err := testserver.InstallOnce(ctx, "rabbitmq-"+version, testserver.FromConda(ctx, "rabbitmq-server="+version))
 	return rabbitInstall{scripts: filepath.Join(dir, "lib/rabbitmq/sbin"), erlang: filepath.Join(dir, "bin")}, err
 }
 

@@ -41,14 +41,14 @@ func (b *Broker) configureRocketMQ(ctx context.Context, opts Options) error {
 		size = 2
 	}
 	for i := range size {
-		port := b.ports.take(1)
+		port := b.ports.Take(1)
 		if opts.StandardPort && i == 0 {
 			port = rocketMQStandardPort
 		}
 		b.nameServers = append(b.nameServers, newNode(fmt.Sprint("ns", i), port,
 			"-Xmx128m", "org.apache.rocketmq.namesrv.NamesrvStartup"))
 		// A broker also listens two below its port.
-		b.nodes = append(b.nodes, newNode(fmt.Sprint("b", i), b.ports.take(3),
+		b.nodes = append(b.nodes, newNode(fmt.Sprint("b", i), b.ports.Take(3),
 			"-Xms256m", "-Xmx1g", "-XX:MaxDirectMemorySize=512m", "org.apache.rocketmq.broker.BrokerStartup"))
 	}
 	b.registries, b.entries = b.nameServers, b.nameServers

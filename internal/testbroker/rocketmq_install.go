@@ -6,6 +6,8 @@ import (
 	_ "embed"
 	"os"
 	"path/filepath"
+
+	"github.com/anymq/anymq/internal/testserver"
 )
 
 const (
@@ -23,7 +25,7 @@ var (
 // installRocketMQ returns the class path of the name server and the broker.
 func installRocketMQ(ctx context.Context) (string, error) {
 	version := cmp.Or(os.Getenv(rocketMQVersionVariable), defaultRocketMQVersion)
-	dir, err := installOnce(ctx, "rocketmq-"+version, func(dir string) error {
+	dir, err := testserver.InstallOnce(ctx, "rocketmq-"+version, func(dir string) error {
 		err := writeFiles(dir, map[string]string{
 			"pom.xml":            rocketMQPom,
 			"NoReplication.java": noReplicationSource,
@@ -33,7 +35,7 @@ func installRocketMQ(ctx context.Context) (string, error) {
 		if err != nil {
 			return err
 		}
-		return runIn(ctx, dir,
+		return testserver.RunIn(ctx, dir,
 			[]string{"mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies",
 				"-Drocketmq.version=" + version, "-DincludeScope=runtime", "-DoutputDirectory=lib"},
 			[]string{"javac", "-proc:none", "-cp", "lib/*", "-d", "ext", "NoReplication.java"})

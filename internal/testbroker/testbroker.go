@@ -8,6 +8,8 @@ package testbroker
 import (
 	"os"
 	"testing"
+
+	"github.com/anymq/anymq/internal/testserver"
 )
 
 // Kind names a broker product.
@@ -18,9 +20,6 @@ const (
 	Rabbit   Kind = "RabbitMQ"
 	RocketMQ Kind = "RocketMQ"
 )
-
-// StartVariable is the environment variable that, set to 1, lets [Start] install and start brokers.
-const StartVariable = "ANYMQ_TEST_START_BROKERS"
 
 // Kinds lists every kind of broker.
 func Kinds() []Kind { return []Kind{Rabbit, RocketMQ} }
@@ -39,7 +38,7 @@ func URL(t testing.TB, kind Kind) string {
 	t.Helper()
 	url := os.Getenv(kind.URLVariable())
 	if url == "" {
-		skipOutsideCI(t, kind, kind.URLVariable()+" is not set")
+		testserver.SkipOutsideCI(t, string(kind), kind.URLVariable()+" is not set")
 	}
 	return url
 }
@@ -47,9 +46,7 @@ func URL(t testing.TB, kind Kind) string {
 // Start starts a private broker on free ports, and stops it when the test ends. Nil options are the defaults.
 func Start(t testing.TB, kind Kind, opts *Options) *Broker {
 	t.Helper()
-	if os.Getenv(StartVariable) != "1" {
-		skipOutsideCI(t, kind, StartVariable+" is not 1")
-	}
+	testserver.RequireStart(t, string(kind))
 	var private Options
 	if opts != nil {
 		private = *opts
@@ -65,12 +62,4 @@ func Start(t testing.TB, kind Kind, opts *Options) *Broker {
 		}
 	})
 	return b
-}
-
-func skipOutsideCI(t testing.TB, kind Kind, reason string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI must test %s, but %s; run `make test`", kind, reason)
-	}
-	t.Skipf("skipping %s: %s; `make test` runs it", kind, reason)
 }

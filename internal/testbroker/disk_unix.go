@@ -2,16 +2,7 @@
 
 package testbroker
 
-import (
-	"os/exec"
-	"syscall"
-)
-
-// joinProcessGroup makes cmd start in the given process group, or in a new one for 0.
-func joinProcessGroup(cmd *exec.Cmd, group int) error {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
-	return nil
-}
+import "syscall"
 
 // diskUse returns how full the partition of dir is, from 0 to 1, reckoned as RocketMQ and df do.
 func diskUse(dir string) (float64, error) {
