@@ -3,6 +3,8 @@ package memory
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/anymq/anymq/api"
@@ -21,6 +23,8 @@ type source struct {
 
 	closed  bool
 	leases  leaseTable
+	holds   map[time.Duration]*hold
+	latest  *hold
 	waiters waiters
 }
 
@@ -31,7 +35,7 @@ func (b *broker) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.S
 	if err := b.usable(ctx); err != nil {
 		return nil, err
 	}
-	src := &source{broker: b, atomic: spec.Atomic, broadcast: len(spec.Broadcast) > 0}
+	src := &source{broker: b, atomic: spec.Atomic, broadcast: len(spec.Broadcast) > 0, holds: map[time.Duration]*hold{}}
 	var err error
 	if src.broadcast {
 		src.group, err = s.listen(spec.Broadcast)
@@ -94,12 +98,11 @@ func (src *source) Fetch(ctx context.Context, d driver.Demand) ([]driver.Lease, 
 
 // take leases up to share entries of a plain group, or runs of an ordered one.
 func (src *source) take(d driver.Demand, share int) []driver.Lease {
-	g, h := src.group, src.newHold(d.Hold)
-	defer h.value.leave()
+	g, h := src.group, src.holdFor(d.Hold)
 	if !g.spec.Ordered {
 		leases := make([]driver.Lease, min(share, d.Max))
 		for i := range leases {
-			src.grant(&leases[i], lease{entry: g.next(), hold: h})
+			src.grant(&leases[i], lease{entry: g.next()}, h)
 		}
 		return leases
 	}
@@ -108,26 +111,20 @@ func (src *source) take(d driver.Demand, share int) []driver.Lease {
 		ln := g.runnable.popFront()
 		for place := range ln.startRun(min(d.Run, d.Max-len(leases))) {
 			leases = append(leases, driver.Lease{Queue: ln.name})
-			src.grant(&leases[len(leases)-1], lease{entry: ln.entries.popFront(), hold: h, lane: ln, place: place})
+			src.grant(&leases[len(leases)-1], lease{entry: ln.entries.popFront(), lane: ln, place: place}, h)
 		}
 	}
 	return leases
 }
 
-func (src *source) grant(out *driver.Lease, l lease) {
+func (src *source) grant(out *driver.Lease, l lease, h *hold) {
 	src.group.backlog--
 	src.group.inFlight++
 	out.Message, out.SentAt = l.message.Message, l.message.SentAt
 	out.Attempt, out.Orphaned = int(l.spent)+1, l.orphaned
-	out.Receipt = src.leases.add(l)
-	l.hold.value.cover(out.Receipt)
-}
-
-// end forgets a receipt that is not void, and returns its lease.
-func (src *source) end(r driver.Receipt) lease {
-	l := src.leases.take(r)
-	l.hold.value.leave()
-	return l
+	sl := src.leases.add(l)
+	h.add(sl)
+	out.Receipt = sl.receipt()
 }
 
 func (src *source) Extend(ctx context.Context, rs []driver.Receipt, d time.Duration) (errs []error) {
@@ -137,17 +134,15 @@ func (src *source) Extend(ctx context.Context, rs []driver.Receipt, d time.Durat
 	if err := src.holding(ctx); err != nil {
 		return failAll(len(rs), err)
 	}
-	h := src.newHold(d)
-	defer h.value.leave()
+	h := src.holdFor(d)
 	for i, r := range rs {
-		l := src.leases.find(r)
-		if l == nil {
+		sl := src.leases.find(r)
+		if sl == nil {
 			errs = failOne(errs, len(rs), i, errVoidReceipt)
 			continue
 		}
-		h.value.cover(r)
-		l.hold.value.leave()
-		l.hold = h
+		sl.hold.remove(sl)
+		h.add(sl)
 	}
 	return errs
 }
@@ -169,11 +164,12 @@ func (src *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends 
 	}
 	for i := range outcomes {
 		o := &outcomes[i]
-		if src.leases.find(o.Receipt) == nil {
+		sl := src.leases.find(o.Receipt)
+		if sl == nil {
 			errs = failOne(errs, len(outcomes), i, errVoidReceipt)
 			continue
 		}
-		switch l := src.end(o.Receipt); o.Verb {
+		switch l := src.leases.end(sl); o.Verb {
 		case driver.Ack:
 			g.finish(l)
 		case driver.Retry:
@@ -226,11 +222,14 @@ func (src *source) close() {
 	}
 	src.closed = true
 	delete(src.broker.consumers, src)
-	for _, slot := range src.leases.slots {
-		if slot.message != nil {
-			slot.hold.value.leave()
-			src.group.orphan(slot.lease)
+	// Slots are reused in any order, and the messages should come again in theirs.
+	for _, length := range slices.Sorted(maps.Keys(src.holds)) {
+		for h := src.holds[length]; h.head != nil; {
+			src.group.orphan(src.leases.end(h.head))
 		}
+	}
+	if src.latest != nil {
+		src.latest.discard()
 	}
 	src.leases = leaseTable{}
 	if src.broadcast {

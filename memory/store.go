@@ -24,7 +24,7 @@ type store struct {
 	groups  map[string]*group
 
 	clock     clock
-	holds     schedule[hold]    // due by clock
+	holds     schedule[*hold]   // due by clock
 	retries   schedule[retry]   // due by clock
 	postponed schedule[delayed] // due since the Unix epoch, as DeliverAt is a wall time
 
