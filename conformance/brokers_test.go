@@ -1,0 +1,42 @@
+package conformance_test
+
+import (
+	"net/url"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/anymq/anymq/conformance"
+	"github.com/anymq/anymq/internal/faultlink"
+	"github.com/anymq/anymq/internal/testbroker"
+	"github.com/anymq/anymq/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// harness runs the suite on the shared broker, and kills a private one if the environment allows that.
+func harness(t *testing.T, kind testbroker.Kind) conformance.Harness {
+	shared := testbroker.URL(t, kind)
+	h := conformance.Harness{URL: shared, NewLink: func(t *testing.T) conformance.Link {
+		l := faultlink.Start(t, shared)
+		return conformance.Link{URL: l.URL(), Cut: l.Cut, Stall: l.Stall, Blackhole: l.Blackhole, Heal: l.Heal, Connections: l.Connections}
+	}}
+	if os.Getenv(testserver.StartVariable) != "1" && os.Getenv("CI") == "" {
+		t.Logf("%s is not 1, so no broker is killed and no password is refused", testserver.StartVariable)
+		return h
+	}
+
+	private := testbroker.Start(t, kind, &testbroker.Options{ACL: true})
+	h.KillURL, h.Restart = private.URL(), private.Restart
+	h.Kill = func() error {
+		private.Kill()
+		return nil
+	}
+	denied, err := url.Parse(private.URL())
+	require.NoError(t, err)
+	denied.User = url.UserPassword(denied.User.Username(), "not-the-password")
+	h.DeniedURL = denied.String()
+	return h
+}

@@ -1,0 +1,268 @@
+package conformance
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// The names that most clauses use. Each has a namespace to itself.
+const (
+	orders   = "orders"
+	replies  = "replies"
+	billing  = "billing"
+	shipping = "shipping"
+	audit    = "audit"
+)
+
+const (
+	// long is a window or a wait that no clause outlasts.
+	long = 20 * time.Minute
+	// clockGrain allows for times that brokers keep to the millisecond, and for reading the clock after a return.
+	clockGrain = 20 * time.Millisecond
+)
+
+var errHandler = errors.New("the handler failed")
+
+// A fixture is one run of one clause: its namespace, a client, and all that must be closed afterwards.
+type fixture struct {
+	*testing.T
+	planned
+	suite *suite
+	caps  api.Capabilities
+	// ctx ends with the clause, or when it has taken far too long.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// tick is the unit of windows and delays. It doubles when the machine is too slow; see inTime.
+	tick      time.Duration
+	timeout   time.Duration
+	url       string
+	namespace string
+	// client reaches the broker directly, and never through a link.
+	client *anymq.Client
+
+	mu       sync.Mutex
+	cleanups []func(context.Context)
+}
+
+func newFixture(t *testing.T, s *suite, p planned, tick time.Duration) *fixture {
+	f := &fixture{T: t, planned: p, suite: s, caps: s.caps, tick: tick, timeout: s.Timeout, url: s.URL, namespace: freshNamespace()}
+	if p.needs == killHook && s.KillURL != "" {
+		f.url = s.KillURL
+	}
+	f.ctx, f.cancel = context.WithTimeout(t.Context(), 5*s.Timeout)
+	return f
+}
+
+func freshNamespace() string { return "conf-" + strings.ToLower(rand.Text()[:10]) }
+
+func (f *fixture) setUp() {
+	f.removeAfterwards(f.namespace)
+	f.client = f.open(anymq.Options{})
+}
+
+func (f *fixture) tearDown() {
+	f.cancel()
+	if f.needs == killHook {
+		f.seat.leave()
+		assert.NoError(f, f.suite.outage.end(), "restart the broker")
+	}
+	for _, cleanup := range slices.Backward(f.cleanups) {
+		ctx, cancel := context.WithTimeout(context.Background(), f.timeout)
+		cleanup(ctx)
+		cancel()
+	}
+}
+
+// afterwards is like Cleanup, but runs at the end of this attempt and not of the test.
+func (f *fixture) afterwards(cleanup func(context.Context)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.cleanups = append(f.cleanups, cleanup)
+}
+
+func (f *fixture) removeAfterwards(namespace string) {
+	f.afterwards(func(ctx context.Context) {
+		assert.NoError(f, f.removeNamespace(ctx, namespace), "remove namespace %s", namespace)
+	})
+}
+
+func (f *fixture) removeNamespace(ctx context.Context, namespace string) error {
+	broker, err := f.suite.dial(ctx, f.url, namespace)
+	if err != nil {
+		return err
+	}
+	return errors.Join(broker.Remove(ctx, driver.Removal{Namespace: true}), broker.Close(ctx))
+}
+
+// dial connects by URL, or else through the harness's function.
+func (s *suite) dial(ctx context.Context, url, namespace string) (driver.Broker, error) {
+	if url == "" {
+		return s.Open(ctx, namespace)
+	}
+	cfg, err := driver.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Namespace = namespace
+	return driver.Open(ctx, cfg)
+}
+
+// open returns another client, as a second process would have.
+func (f *fixture) open(opts anymq.Options) *anymq.Client {
+	f.Helper()
+	return f.openAt(f.url, opts)
+}
+
+func (f *fixture) openAt(url string, opts anymq.Options) *anymq.Client {
+	f.Helper()
+	if opts.Namespace == "" {
+		opts.Namespace = f.namespace
+	}
+	if opts.SendTimeout == 0 {
+		opts.SendTimeout = 2 * f.timeout
+	}
+	var client *anymq.Client
+	var err error
+	if url != "" {
+		client, err = anymq.Open(f.ctx, url, &opts)
+	} else {
+		broker := f.openDriver(opts.Namespace)
+		opts.Namespace = ""
+		client, err = anymq.New(broker, &opts)
+	}
+	require.NoError(f, err, "open a client")
+	f.closeAfterwards("client", client.Close)
+	return client
+}
+
+func (f *fixture) openDriver(namespace string) driver.Broker {
+	f.Helper()
+	broker, err := f.suite.dial(f.ctx, f.url, namespace)
+	require.NoError(f, err, "open the driver")
+	f.closeAfterwards("driver", broker.Close)
+	return broker
+}
+
+// closeAfterwards asks only that closing returns: what it reports after a clause's faults is not of interest.
+func (f *fixture) closeAfterwards(what string, closeIt func(context.Context) error) {
+	f.afterwards(func(ctx context.Context) {
+		done := start(func() error { return closeIt(ctx) })
+		select {
+		case <-done.ended:
+		case <-time.After(f.timeout + f.slack()):
+			f.Errorf("closing the %s did not return when its context ended", what)
+		}
+	})
+}
+
+// openMortal returns a client and a function that imitates the crash of its process, by closing the driver under it.
+func (f *fixture) openMortal() (client *anymq.Client, crash func()) {
+	f.Helper()
+	broker := f.openDriver(f.namespace)
+	client, err := anymq.New(broker, nil)
+	require.NoError(f, err)
+	f.closeAfterwards("client", client.Close)
+	return client, func() { _ = broker.Close(endedContext()) }
+}
+
+// openLinked returns a client that reaches the broker through a link of its own.
+func (f *fixture) openLinked(opts anymq.Options) (*anymq.Client, Link) {
+	f.Helper()
+	link := f.suite.NewLink(f.T)
+	client := f.openAt(link.URL, opts)
+	f.afterwards(func(context.Context) { link.Heal() })
+	return client, link
+}
+
+func endedContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
+// limited returns a context that ends after d.
+func (f *fixture) limited(d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(f.ctx, d)
+	f.afterwards(func(context.Context) { cancel() })
+	return ctx
+}
+
+func subscribed(group string, topics ...string) api.Group {
+	g := api.Group{Name: group}
+	for _, topic := range topics {
+		g.Subscriptions = append(g.Subscriptions, api.Subscription{Topic: topic})
+	}
+	return g
+}
+
+func tagged(group, topic string, tags ...string) api.Group {
+	return api.Group{Name: group, Subscriptions: []api.Subscription{{Topic: topic, Tags: tags}}}
+}
+
+func ordered(g api.Group) api.Group {
+	g.Ordered = true
+	return g
+}
+
+func pulled(g api.Group) api.Group {
+	g.Pull = true
+	return g
+}
+
+func (f *fixture) declare(groups ...api.Group) {
+	f.Helper()
+	require.NoError(f, f.client.Declare(f.ctx, api.Topology{Groups: groups}), "declare groups")
+}
+
+func (f *fixture) declareTopic(topic api.Topic, groups ...api.Group) {
+	f.Helper()
+	require.NoError(f, f.client.Declare(f.ctx, api.Topology{Topics: []api.Topic{topic}, Groups: groups}), "declare topic %s", topic.Name)
+}
+
+// declareBilling declares what most clauses need: a plain group on one topic.
+func (f *fixture) declareBilling() {
+	f.Helper()
+	f.declare(subscribed(billing, orders))
+}
+
+// numbered returns n IDs, which sort in the order of their numbers.
+func numbered(prefix string, n int) []string {
+	ids := make([]string, n)
+	for i := range ids {
+		ids[i] = fmt.Sprintf("%s-%05d", prefix, i)
+	}
+	return ids
+}
+
+func order(id string) api.Message { return api.Message{ID: id, Topic: orders, Body: []byte(id)} }
+
+// send sends an order for each ID, and returns the IDs.
+func (f *fixture) send(ids ...string) []string {
+	f.Helper()
+	ms := make([]api.Message, len(ids))
+	for i, id := range ids {
+		ms[i] = order(id)
+	}
+	return f.sendMessages(ms...)
+}
+
+func (f *fixture) sendMessages(ms ...api.Message) []string {
+	f.Helper()
+	ids, err := f.client.SendBatch(f.ctx, ms)
+	require.NoError(f, err, "send")
+	return ids
+}

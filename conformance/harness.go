@@ -1,0 +1,79 @@
+// Package conformance tests a backend against anymq's contract.
+//
+// The author of a backend calls [Run] from a test, and so can a user who wants
+// to know that their own broker keeps the promises:
+//
+//	func TestBroker(t *testing.T) {
+//		conformance.Run(t, conformance.Harness{URL: "amqp://guest:guest@localhost/"})
+//	}
+//
+// Each rule of the contract is a subtest, such as Rule14_InvisibleWindow, with a
+// subtest for each of its clauses. Every clause works in a fresh namespace and
+// removes it, so the broker may be in use for other things.
+package conformance
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/anymq/anymq/driver"
+)
+
+// Harness says which broker to test and which faults it can suffer. Set URL or
+// Open. The rest is optional: a clause that needs a missing hook is not run, and
+// the other clauses of its rule are.
+type Harness struct {
+	// URL names the broker, whose backend must be imported. Clients that open it
+	// must meet each other, so for memory it is mem://name. The suite replaces
+	// its namespace.
+	URL string
+	// Open connects to the broker in the given namespace, for a driver that has
+	// no URL or is wrapped. It is called concurrently.
+	Open func(ctx context.Context, namespace string) (driver.Broker, error)
+
+	// DeniedURL names a broker with credentials that it refuses.
+	DeniedURL string
+
+	// NewLink makes a route to the broker that one test has to itself, and frees
+	// it when that test ends. It is called concurrently.
+	NewLink func(t *testing.T) Link
+
+	// Kill ends the broker with no warning, and returns when it is gone. Restart
+	// starts it on the same data and addresses, and returns when it is usable.
+	// Set both or neither. Each is called once, for all the tests that need it.
+	Kill, Restart func() error
+	// KillURL names the broker that Kill ends, if that is a second one. Otherwise
+	// the tests that kill the broker wait until all the others have ended.
+	KillURL string
+
+	// Parallel is how many tests run at once, whatever the -parallel flag says.
+	// The few that inject faults run besides. The default is 32.
+	Parallel int
+	// Timeout is how long a test waits for something that must happen. A quarter
+	// of it is the slack on promised times. The default is one minute.
+	Timeout time.Duration
+
+	// enclose runs each clause, if set. It lets this package's tests supply a fake clock.
+	enclose func(t *testing.T, clause func(*testing.T))
+}
+
+// Link is a route to the broker that can be broken. Every field must be set.
+// Each fault lasts until the next call.
+type Link struct {
+	// URL reaches the broker through the link alone.
+	URL string
+	// Cut closes every connection, and each new one as it is accepted.
+	Cut func()
+	// Stall stops reading from every connection, so that writers block. Nothing
+	// is lost, and Heal lets it all through.
+	Stall func()
+	// Blackhole drops all that is sent, and tells neither end when the other
+	// closes. A connection that meets it stays silent for good, even after Heal.
+	Blackhole func()
+	// Heal ends the fault.
+	Heal func()
+	// Connections counts those that clients have made so far, and those among
+	// them that are still open.
+	Connections func() (made, open int)
+}

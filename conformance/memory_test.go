@@ -1,0 +1,34 @@
+package conformance
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+
+	"github.com/anymq/anymq/driver"
+	_ "github.com/anymq/anymq/memory"
+)
+
+func TestMemory(t *testing.T) {
+	Run(t, Harness{URL: "mem://conformance", Parallel: 64})
+}
+
+// This also covers a harness with no URL, and shows that no clause leaves a goroutine behind.
+func TestMemoryOnAFakeClock(t *testing.T) {
+	Run(t, onFakeClock(func(b driver.Broker) driver.Broker { return b }))
+}
+
+func onFakeClock(wrap func(driver.Broker) driver.Broker) Harness {
+	return Harness{
+		Parallel: 2,
+		enclose:  synctest.Test,
+		Open: func(ctx context.Context, namespace string) (driver.Broker, error) {
+			// Bubbles cannot share a broker. A clause's further namespaces begin like its first.
+			broker, err := (&suite{}).dial(ctx, "mem://"+namespace[:len(freshNamespace())], namespace)
+			if err != nil {
+				return nil, err
+			}
+			return wrap(broker), nil
+		},
+	}
+}

@@ -1,0 +1,127 @@
+package conformance
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+)
+
+// loadThroughRestart keeps sending while the broker is killed and restarted.
+func (f *fixture) loadThroughRestart() *load {
+	f.Helper()
+	f.awaitKillTurn()
+	load := f.startLoad(f.client)
+	load.awaitMore()
+	f.killBroker()
+	f.restartBroker()
+	load.awaitMore()
+	load.stop()
+	return load
+}
+
+func confirmedSendsSurviveAKill(f *fixture) {
+	f.declare(subscribed(billing, orders), pulled(subscribed(audit, orders)))
+	load := f.loadThroughRestart()
+	load.audit(f.push(f.client, api.PushOptions{}, nil).journal)
+	records := f.journal()
+	records.read(f.client)
+	load.audit(records)
+}
+
+func aKillUnderLoadLosesNothing(f *fixture) {
+	f.declareBilling()
+	m := f.push(f.client, api.PushOptions{Lease: f.shortLease(), Retry: quickRetry(api.Unlimited)}, nil)
+	f.loadThroughRestart().audit(m.journal)
+}
+
+func orderHoldsThroughARestart(f *fixture) {
+	f.declareOrdered(4)
+	j := f.journal()
+	for range 2 {
+		j.push(f.client, api.PushOptions{Lease: f.shortLease(), Retry: quickRetry(api.Unlimited)}, nil)
+	}
+	f.loadThroughRestart().audit(j)
+	j.assertNoOvertaking()
+}
+
+// acrossTheKill is a wait that begins before the kill and is not over at it.
+const acrossTheKill = 15 * time.Second
+
+func aDelaySurvivesARestart(f *fixture) {
+	f.declareBilling()
+	m := f.push(f.client, api.PushOptions{Lease: f.shortLease()}, nil)
+	f.awaitKillTurn()
+	due := time.Now().Add(acrossTheKill).Truncate(time.Millisecond)
+	f.sendMessages(delayed("delayed", due))
+	f.killBroker()
+	f.restartBroker()
+	assert.False(f, m.awaitCount(1)[0].at.Before(due), "the message came early")
+}
+
+func backoffSurvivesARestart(f *fixture) {
+	f.declareBilling()
+	f.awaitKillTurn()
+	failed := f.push(f.client, api.PushOptions{Lease: f.shortLease(), Retry: retryEvery(acrossTheKill, 0)}, failing)
+	failed.await(f.send("order")...)
+	failed.stop()
+	f.killBroker()
+	f.restartBroker()
+
+	// The kill may undo the ack of the original, which then comes as a duplicate; the retry must come as well.
+	m := f.push(f.client, api.PushOptions{}, nil)
+	due := failed.all()[0].at.Add(acrossTheKill - clockGrain)
+	f.eventually(func() error {
+		for _, s := range m.all() {
+			if s.Attempt >= 2 && !s.at.Before(due) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no retry came after the backoff; the attempts seen were %v", m.attemptsOf("order"))
+	})
+	m.reportDuplicates()
+}
+
+func deadLettersSurviveARestart(f *fixture) {
+	f.declareBilling()
+	f.awaitKillTurn()
+	f.bury("first", "second")
+	f.killBroker()
+	f.restartBroker()
+	dead := f.expectDead(billing, "first", "second")
+	assert.Equal(f, "cause of first", dead[0].Cause)
+}
+
+func aRestartNeverMovesAnOffsetForward(f *fixture) {
+	f.declareLog(1)
+	ids := f.sendKeyed(1, 10)
+	first, _ := f.pullAll(f.client, api.PullOptions{})
+	f.poll(first, 4)
+	require.NoError(f, first.Commit(f.ctx, nil))
+	f.poll(first, 3)
+	f.killBroker()
+	f.restartBroker()
+
+	assert.Equal(f, ids[7:], recordIDs(f.poll(first, 3)), "the same consumer goes on where it was")
+	second, _ := f.pullAll(f.client, api.PullOptions{})
+	assert.Contains(f, ids[:5], f.poll(second, 1)[0].ID, "where a new consumer starts")
+}
+
+func theSameObjectsWorkAfterARestart(f *fixture) {
+	f.declareForCrowd()
+	c := f.gather(f.client, "before")
+	f.killBroker()
+	assert.Error(f, f.promptly("Ping", func() error { return f.client.Ping(f.ctx) }))
+	f.restartBroker()
+	f.expectToWork(f.client, c, "after")
+	f.eventuallyEvery(f.moment(), func() error {
+		if len(c.listener.of("heard")) == 0 {
+			f.send("heard")
+			return fmt.Errorf("the broadcast listener hears nothing after %s", some(c.listener.ids()))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,186 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+)
+
+// Run tests the broker, and returns when every subtest has ended. It skips
+// nothing: where [api.Capabilities] allows a difference, that is what it expects.
+func Run(t *testing.T, h Harness) {
+	t.Helper()
+	require.True(t, (h.URL == "") != (h.Open == nil), "set one of Harness.URL and Harness.Open")
+	require.True(t, (h.Kill == nil) == (h.Restart == nil), "set both of Harness.Kill and Harness.Restart, or neither")
+	require.True(t, h.KillURL == "" || h.Kill != nil, "Harness.KillURL needs Harness.Kill")
+	require.True(t, h.Parallel >= 0 && h.Timeout >= 0, "Harness.Parallel and Harness.Timeout cannot be negative")
+	h.Timeout = cmp.Or(h.Timeout, time.Minute)
+
+	s := &suite{Harness: h, slots: make(chan struct{}, cmp.Or(h.Parallel, 32)), outage: newOutage(h)}
+	s.caps = s.probe(t)
+	sections := contract()
+	plans := make([][]planned, len(sections))
+	for i, section := range sections {
+		plans[i] = s.plan(section.clauses)
+	}
+
+	// Subtests run from goroutines, because t.Parallel would let only as many wait as there are cores.
+	var running sync.WaitGroup
+	for i, section := range sections {
+		running.Go(func() { s.runSection(t, section.name, plans[i]) })
+	}
+	running.Wait()
+	require.NoError(t, s.outage.end(), "restart the broker")
+}
+
+// A section is a rule of the contract, or a feature that has no rule of its own.
+type section struct {
+	name    string
+	clauses []clause
+}
+
+// A clause is one test. It is named after its function.
+type clause struct {
+	run   func(*fixture)
+	needs hook
+}
+
+type hook int
+
+const (
+	noHook hook = iota
+	urlHook
+	deniedHook
+	linkHook
+	killHook
+)
+
+func (c clause) name() string {
+	name := runtime.FuncForPC(reflect.ValueOf(c.run).Pointer()).Name()
+	name = name[strings.LastIndexByte(name, '.')+1:]
+	return strings.ToUpper(name[:1]) + name[1:]
+}
+
+type suite struct {
+	Harness
+	caps   api.Capabilities
+	slots  chan struct{}
+	outage *outage
+}
+
+// probe turns an unreachable broker into one failure, and not one for each clause.
+func (s *suite) probe(t *testing.T) (caps api.Capabilities) {
+	t.Helper()
+	s.enclosed(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), s.Timeout)
+		defer cancel()
+		broker, err := s.dial(ctx, s.URL, freshNamespace())
+		require.NoError(t, err, "connect to the broker")
+		caps = broker.Capabilities()
+		require.NoError(t, broker.Close(ctx))
+	})
+	require.False(t, caps.Attached, "the suite declares its own topics and groups, so it cannot run attached")
+	return caps
+}
+
+func (s *suite) enclosed(t *testing.T, run func(*testing.T)) {
+	if s.enclose == nil {
+		run(t)
+		return
+	}
+	s.enclose(t, run)
+}
+
+type planned struct {
+	clause
+	seat *seat
+}
+
+func (s *suite) plan(clauses []clause) []planned {
+	has := map[hook]bool{
+		noHook:     true,
+		urlHook:    s.URL != "",
+		deniedHook: s.DeniedURL != "",
+		linkHook:   s.NewLink != nil,
+		killHook:   s.Kill != nil && s.caps.Durable,
+	}
+	var plan []planned
+	for _, c := range clauses {
+		if has[c.needs] {
+			plan = append(plan, planned{c, s.outage.reserve(c.needs)})
+		}
+	}
+	return plan
+}
+
+func (s *suite) runSection(t *testing.T, name string, plan []planned) {
+	// Clauses that -run leaves out must not keep the others waiting for the kill.
+	defer func() {
+		for _, p := range plan {
+			p.seat.leave()
+		}
+	}()
+	t.Run(name, func(t *testing.T) {
+		var running sync.WaitGroup
+		for _, p := range plan {
+			running.Go(func() {
+				defer p.seat.leave()
+				switch p.needs {
+				case killHook:
+					s.outage.bystanders.Wait()
+				case linkHook:
+				default:
+					s.slots <- struct{}{}
+					defer func() { <-s.slots }()
+				}
+				t.Run(p.name(), func(t *testing.T) {
+					s.enclosed(t, func(t *testing.T) { s.runClause(t, p) })
+				})
+			})
+		}
+		running.Wait()
+	})
+}
+
+// tooSlow is the panic with which a clause says that the machine missed one of its own deadlines.
+type tooSlow string
+
+// runClause repeats a clause at half the pace for as long as the machine, by the clock, is too slow for it.
+func (s *suite) runClause(t *testing.T, p planned) {
+	for tick := time.Second; ; tick *= 2 {
+		missed := s.attempt(t, p, tick)
+		if missed == "" || t.Failed() {
+			return
+		}
+		if tick >= 8*time.Second {
+			t.Fatalf("even at an eighth of the usual pace, there was not the time to %s", missed)
+		}
+		t.Logf("there was not the time to %s; starting again at half the pace", missed)
+	}
+}
+
+func (s *suite) attempt(t *testing.T, p planned, tick time.Duration) (missed tooSlow) {
+	f := newFixture(t, s, p, tick)
+	defer f.tearDown()
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case tooSlow:
+			missed = cause
+		default:
+			panic(cause)
+		}
+	}()
+	f.setUp()
+	p.run(f)
+	return ""
+}

@@ -1,0 +1,162 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/anymq/anymq/api"
+)
+
+// slack is what a promised time may be missed by on a loaded machine.
+func (f *fixture) slack() time.Duration { return f.timeout / 4 }
+
+// moment is how long to watch for a message that would come at once, if it came.
+func (f *fixture) moment() time.Duration { return f.tick / 2 }
+
+// settling is how long to watch for a message that would come as a retry that is due now.
+func (f *fixture) settling() time.Duration { return f.caps.Lateness + f.moment() }
+
+// eventually waits until missing returns nil, and otherwise fails with what it last returned.
+func (f *fixture) eventually(missing func() error) {
+	f.Helper()
+	f.eventuallyEvery(20*time.Millisecond, missing)
+}
+
+// eventuallyEvery is for conditions that ask the broker.
+func (f *fixture) eventuallyEvery(interval time.Duration, missing func() error) {
+	f.Helper()
+	patience := f.patience()
+	deadline := time.Now().Add(patience)
+	for err := missing(); err != nil; err = missing() {
+		if time.Now().After(deadline) {
+			f.Fatalf("after %v: %v", patience, err)
+		}
+		time.Sleep(interval)
+	}
+}
+
+// patience is longer under faults, which a client may notice only through missed heartbeats.
+func (f *fixture) patience() time.Duration {
+	if f.needs == linkHook || f.needs == killHook {
+		return 2 * f.timeout
+	}
+	return f.timeout
+}
+
+func (f *fixture) await(signal <-chan struct{}, what string) {
+	f.Helper()
+	select {
+	case <-signal:
+	case <-time.After(f.patience()):
+		f.Fatalf("after %v: still waiting for %s", f.patience(), what)
+	}
+}
+
+// inTime starts the clause again at half the pace if the deadline has passed. A clause calls it between an action that
+// had to beat a window and the assertions on it, so that they judge the backend and not the machine.
+func (f *fixture) inTime(deadline time.Time, action string) {
+	if !time.Now().Before(deadline) {
+		panic(tooSlow(action))
+	}
+}
+
+// sleepAttentively sleeps for d, and starts the clause again if the machine or the broker pauses for as long as limit.
+func (f *fixture) sleepAttentively(d, limit time.Duration) {
+	f.Helper()
+	for end := time.Now().Add(d); time.Now().Before(end); {
+		deadline := time.Now().Add(limit)
+		time.Sleep(limit / 10)
+		err := f.client.Ping(f.ctx)
+		f.inTime(deadline, "reach the broker steadily")
+		assert.NoError(f, err, "ping")
+	}
+}
+
+// assertDue checks that something came at its time: never early, and late by no more than the backend states.
+func (f *fixture) assertDue(due, came time.Time, what string) {
+	f.Helper()
+	late := came.Sub(due)
+	assert.GreaterOrEqual(f, late, -clockGrain, "%s came early", what)
+	assert.LessOrEqual(f, late, f.caps.Lateness+f.slack(), "%s came later than the stated lateness of %v", what, f.caps.Lateness)
+}
+
+// A call is a function that runs in the background.
+type call struct {
+	ended chan struct{}
+	err   error
+}
+
+func start(run func() error) *call {
+	c := &call{ended: make(chan struct{})}
+	go func() {
+		defer close(c.ended)
+		c.err = run()
+	}()
+	return c
+}
+
+func (c *call) running() bool {
+	select {
+	case <-c.ended:
+		return false
+	default:
+		return true
+	}
+}
+
+func (f *fixture) result(c *call, what string) error {
+	f.Helper()
+	f.await(c.ended, what+" to return")
+	return c.err
+}
+
+// resultBy is result for a call that must end at a deadline of its own.
+func (f *fixture) resultBy(deadline time.Time, c *call, what string) error {
+	f.Helper()
+	select {
+	case <-c.ended:
+	case <-time.After(time.Until(deadline) + f.slack()):
+	}
+	if c.running() {
+		f.Fatalf("%s was still running %v after it had to return", what, f.slack())
+	}
+	return c.err
+}
+
+// promptly runs a call that has nothing to wait for.
+func (f *fixture) promptly(what string, run func() error) error {
+	f.Helper()
+	return f.resultBy(time.Now(), start(run), what)
+}
+
+// A gate holds goroutines until it is opened or the clause ends.
+type gate struct {
+	opened <-chan struct{}
+	open   func()
+}
+
+func (f *fixture) gate() gate {
+	ctx, open := context.WithCancel(f.ctx)
+	return gate{ctx.Done(), open}
+}
+
+// hold is a handler that succeeds once the gate is open.
+func (g gate) hold(context.Context, *api.Delivery) error {
+	<-g.opened
+	return nil
+}
+
+// some names the first few IDs, so that a failure stays readable.
+func some(ids []string) string {
+	const shown = 8
+	ids = slices.Sorted(slices.Values(ids))
+	if len(ids) <= shown {
+		return "[" + strings.Join(ids, " ") + "]"
+	}
+	return fmt.Sprintf("[%s and %d more]", strings.Join(ids[:shown], " "), len(ids)-shown)
+}
