@@ -1,0 +1,170 @@
+package anymq
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"unicode/utf8"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/callinfo"
+	"github.com/anymq/anymq/internal/check"
+	"github.com/anymq/anymq/internal/produce"
+)
+
+// JSONHandler returns a handler that decodes each body with [json.Unmarshal] and
+// calls handle. A body that does not decode is dead-lettered at once, as is one
+// that is not UTF-8, or is null where T is not a map, slice or interface.
+func JSONHandler[T any](handle func(ctx context.Context, value T, d *api.Delivery) error) api.Handler {
+	if handle == nil {
+		return nil
+	}
+	return func(ctx context.Context, d *api.Delivery) error {
+		value, err := decodeJSON[T](d.Body)
+		if err != nil {
+			return err
+		}
+		return handle(ctx, value, d)
+	}
+}
+
+// JSONBatchHandler is [JSONHandler] for batches; values[i] is the body of ds[i]. A
+// message that does not decode is dead-lettered alone, and handle gets the rest, if
+// there are any. Positions in its [*api.BatchError] refer to what it was given.
+func JSONBatchHandler[T any](handle func(ctx context.Context, values []T, ds []*api.Delivery) error) api.BatchHandler {
+	if handle == nil {
+		return nil
+	}
+	return func(ctx context.Context, all []*api.Delivery) error {
+		values, ds := make([]T, 0, len(all)), make([]*api.Delivery, 0, len(all))
+		positions := make([]int, 0, len(all))
+		failed := map[int]error{}
+		for i, d := range all {
+			value, err := decodeJSON[T](d.Body)
+			if err != nil {
+				failed[i] = callinfo.Unseen{Err: err}
+				continue
+			}
+			values, ds, positions = append(values, value), append(ds, d), append(positions, i)
+		}
+		var result error
+		if len(ds) > 0 {
+			result = handle(ctx, values, ds)
+		}
+		if len(failed) == 0 {
+			return result
+		}
+		spread(result, positions, failed)
+		return &api.BatchError{Failed: failed}
+	}
+}
+
+// spread enters the result of a part of a batch at its positions in the whole.
+func spread(result error, positions []int, failed map[int]error) {
+	var each map[int]error
+	if own, ok := result.(*api.BatchError); ok { //nolint:errorlint // a wrapped one fails them all
+		if result = nil; own != nil {
+			each = own.Failed
+		}
+	}
+	for n := range each {
+		if n < 0 || n >= len(positions) {
+			each, result = nil, fmt.Errorf("the handler's BatchError names index %d of a batch of %d", n, len(positions))
+			break
+		}
+	}
+	for n, i := range positions {
+		if each[n] != nil {
+			failed[i] = each[n]
+		} else if result != nil {
+			failed[i] = result
+		}
+	}
+}
+
+func decodeJSON[T any](body []byte) (value T, err error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF")) // as some senders on Windows write it
+	switch {
+	case !utf8.Valid(body): // Unmarshal would replace the bad bytes in silence
+		err = errors.New("it is not UTF-8")
+	case strayNull[T](body):
+		err = errors.New("it is null")
+	default:
+		err = json.Unmarshal(body, &value)
+	}
+	if err != nil {
+		// The cause is only quoted, so that no CommitOn rule can match it.
+		return value, api.Reject(fmt.Errorf("the body does not decode as JSON into %v: %s", reflect.TypeFor[T](), err.Error()))
+	}
+	return value, nil
+}
+
+// strayNull reports a body that Unmarshal would take for a T that nobody sent.
+func strayNull[T any](body []byte) bool {
+	kind := reflect.TypeFor[T]().Kind()
+	return kind != reflect.Map && kind != reflect.Slice && kind != reflect.Interface && string(bytes.TrimSpace(body)) == "null"
+}
+
+// JSONTopic sends values of one type to a topic, as JSON. Its methods take the
+// producer, so one JSONTopic serves a client, a transaction and an outbox.
+type JSONTopic[T any] struct {
+	// Name is the topic's.
+	Name string
+	// ID, Key and Tag, where set, give those fields of a value's message.
+	ID, Key, Tag func(value T) string
+}
+
+// Message returns the message that carries value, for a caller that adds to it or
+// sends it asynchronously. A value that does not encode is [api.ErrInvalid].
+func (t JSONTopic[T]) Message(value T) (api.Message, error) {
+	body, err := json.Marshal(&value) // the address finds a MarshalJSON on *T too
+	if err != nil {
+		return api.Message{}, fmt.Errorf("%w: encoding a message for topic %q: %w", api.ErrInvalid, t.Name, err)
+	}
+	if strayNull[T](body) {
+		return api.Message{}, check.Invalid("the %v for topic %q encodes as null", reflect.TypeFor[T](), t.Name)
+	}
+	field := func(of func(T) string) string {
+		if of == nil {
+			return ""
+		}
+		return of(value)
+	}
+	return api.Message{Topic: t.Name, ID: field(t.ID), Key: field(t.Key), Tag: field(t.Tag), Body: body}, nil
+}
+
+// Send sends one value, as the producer's Send does.
+func (t JSONTopic[T]) Send(ctx context.Context, to api.Producer, value T) (id string, err error) {
+	m, err := t.Message(value)
+	if err != nil {
+		return "", err
+	}
+	return to.Send(ctx, m)
+}
+
+// SendBatch sends the values together, as the producer's SendBatch does. One that
+// does not encode fails alone.
+func (t JSONTopic[T]) SendBatch(ctx context.Context, to api.Producer, values []T) (ids []string, err error) {
+	ids, errs := make([]string, len(values)), make([]error, len(values))
+	ms, positions := make([]api.Message, 0, len(values)), make([]int, 0, len(values))
+	for i, value := range values {
+		var m api.Message
+		if m, errs[i] = t.Message(value); errs[i] == nil {
+			ms, positions = append(ms, m), append(positions, i)
+		}
+	}
+	sent, err := to.SendBatch(ctx, ms)
+	batch, each := errors.AsType[*api.BatchError](err)
+	for n, i := range positions {
+		if errs[i] = err; each {
+			errs[i] = batch.Failed[n]
+		}
+		if n < len(sent) {
+			ids[i] = sent[n]
+		}
+	}
+	return ids, produce.BatchError(errs)
+}
