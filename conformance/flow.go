@@ -43,17 +43,18 @@ func prefetchBoundsWhatIsHeld(f *fixture) {
 }
 
 func bytesBoundWhatIsHeld(f *fixture) {
-	const total, size, fit, concurrency = 120, 16 << 10, 4, 2
+	const total, prefetch, size, fit = 140, 32, 16 << 10, 4
 	f.declareBilling()
 	var ms []api.Message
 	for _, id := range numbered("large", total) {
 		ms = append(ms, api.Message{ID: id, Topic: orders, Body: make([]byte, size)})
 	}
 	ids := f.sendMessages(ms...)
-	// A quick start makes the read-ahead want to grow, and only the bytes hold it back.
-	const quick = 40
+	// The credit granted before any size was known is used up first.
+	const quick = 3 * prefetch
 	j, busy := f.journal(), f.gate()
-	j.push(f.client, api.PushOptions{Concurrency: concurrency, PrefetchBytes: fit * size}, func(ctx context.Context, d *api.Delivery) error {
+	opts := api.PushOptions{Concurrency: 1, Prefetch: prefetch, PrefetchBytes: fit * size}
+	j.push(f.client, opts, func(ctx context.Context, d *api.Delivery) error {
 		if len(j.ids()) <= quick {
 			return nil
 		}

@@ -10,15 +10,18 @@ import (
 )
 
 func TestMemory(t *testing.T) {
+	t.Parallel()
 	Run(t, Harness{URL: "mem://conformance", Parallel: 64})
 }
 
-// This also covers a harness with no URL, and shows that no clause leaves a goroutine behind.
+// This also covers a harness with no URL, shows that no clause leaves a goroutine behind, and is the control for the
+// broken drivers.
 func TestMemoryOnAFakeClock(t *testing.T) {
-	Run(t, onFakeClock(func(b driver.Broker) driver.Broker { return b }))
+	t.Parallel()
+	Run(t, onFakeClock(defect{}))
 }
 
-func onFakeClock(wrap func(driver.Broker) driver.Broker) Harness {
+func onFakeClock(d defect) Harness {
 	return Harness{
 		Parallel: 2,
 		enclose:  synctest.Test,
@@ -28,7 +31,7 @@ func onFakeClock(wrap func(driver.Broker) driver.Broker) Harness {
 			if err != nil {
 				return nil, err
 			}
-			return wrap(broker), nil
+			return &brokenBroker{broker, d}, nil
 		},
 	}
 }

@@ -170,13 +170,23 @@ func aFailedSendKeepsTheInput(f *fixture) {
 		f.send("order")
 		simple := f.simple(f.client, api.SimpleOptions{Atomic: atomic, Retry: quickRetry(0)})
 		d := f.receiveOne(simple, long)
-		assert.ErrorIs(f, f.client.Transact(f.ctx, func(tx api.Tx) error {
-			ackErr := tx.Ack(f.ctx, d)
-			_, err := tx.Send(f.ctx, api.Message{Topic: "undeclared"})
-			return errors.Join(ackErr, err)
-		}), api.ErrUnknownTopic)
+		// The topic goes at the last moment, so that it is the broker that refuses the send.
+		doomed := api.Topic{Name: "doomed"}
+		f.declareTopic(doomed)
+		assert.Error(f, f.client.Transact(f.ctx, func(tx api.Tx) error {
+			require.NoError(f, f.answer(tx, d, fmt.Sprint("atomic=", atomic)))
+			_, err := tx.Send(f.ctx, api.Message{Topic: doomed.Name})
+			require.NoError(f, err)
+			require.NoError(f, f.open(anymq.Options{}).Delete(f.ctx, api.Topology{Topics: []api.Topic{doomed}}))
+			return nil
+		}), "the commit")
 		require.NoError(f, simple.Close(f.ctx))
 		f.expectGroup(billing, "order")
+		if atomic {
+			f.expectNothing(shipping, f.moment())
+		}
+		// By default the other reply may have been sent.
+		require.NoError(f, f.client.Purge(f.ctx, shipping))
 	})
 }
 
