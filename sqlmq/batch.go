@@ -1,6 +1,8 @@
 package sqlmq
 
 import (
+	"context"
+	"database/sql"
 	"errors"
 
 	"github.com/anymq/anymq/api"
@@ -30,19 +32,6 @@ func (b *batch) fail(err error, ds ...*api.Delivery) {
 	}
 }
 
-// failNamed fails the messages that the handler named by their place in given.
-func (b *batch) failNamed(given []*api.Delivery, named *api.BatchError) {
-	for i, err := range named.Failed {
-		if i < 0 || i >= len(given) {
-			b.fail(check.Invalid("the handler's BatchError names index %d of a batch of %d: %v", i, len(given), err), given...)
-			return
-		}
-		if err != nil {
-			b.fail(err, given[i])
-		}
-	}
-}
-
 var errFollower = errors.New("sqlmq: an earlier message of this key is being retried")
 
 // pending returns the messages that have not failed. In an ordered group it first
@@ -66,8 +55,30 @@ func (b *batch) pending() []*api.Delivery {
 
 func (b *batch) result() error { return produce.BatchError(b.errs) }
 
-// namesNone reports whether a result is itself a BatchError with no failure.
-func namesNone(result error) bool {
-	named, ok := result.(*api.BatchError) //nolint:errorlint // a wrapper may add a failure of its own
-	return ok && (named == nil || len(named.Unwrap()) == 0)
+// perMessage reads a result as the consumer does: a wrapped BatchError is about
+// some other batch, such as the handler's sends.
+func perMessage(result error) (*api.BatchError, bool) {
+	named, ok := result.(*api.BatchError) //nolint:errorlint // see above
+	return named, ok
+}
+
+// checkingResult makes sure that a BatchError from h names at least one message,
+// and none outside the batch.
+func checkingResult(h BatchHandler) BatchHandler {
+	return func(ctx context.Context, tx *sql.Tx, ds []*api.Delivery) error {
+		result := h(ctx, tx, ds)
+		named, partial := perMessage(result)
+		if !partial {
+			return result
+		}
+		if named == nil || len(named.Unwrap()) == 0 {
+			return nil
+		}
+		for i := range named.Failed {
+			if i < 0 || i >= len(ds) {
+				return check.Invalid("the handler's BatchError names index %d of a batch of %d: %v", i, len(ds), named)
+			}
+		}
+		return result
+	}
 }

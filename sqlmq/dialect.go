@@ -30,15 +30,16 @@ type grammar struct {
 	quote string
 	// numbered is true if parameters are $1, $2…
 	numbered bool
-	// arrays is true if a list of numbers can be one parameter.
-	arrays bool
 	// lanes is how many parts of the outbox can be relayed side by side. Rows are
 	// stored with their lane, so it cannot change.
 	lanes   int
 	phrases map[string]string
 	// hasTable counts the tables that have the given name.
 	hasTable string
-	// pruneInbox deletes up to the given number of expired entries.
+	// deleteSent returns a statement that deletes the outbox's rows with the given ids.
+	deleteSent func(ids []string) (statement string, args []any)
+	// pruneInbox deletes up to the given number of expired entries. See
+	// [Store.pruneByKeys] for a dialect that has no such statement.
 	pruneInbox string
 	// migrationLock, if set, is taken in a transaction that holds the migration.
 	migrationLock string
@@ -49,14 +50,17 @@ type grammar struct {
 // Times are Unix milliseconds by the database's clock, which all processes share.
 var grammars = map[Dialect]grammar{
 	PostgreSQL: {
-		quote: `"`, numbered: true, arrays: true, lanes: 4,
+		quote: `"`, numbered: true, lanes: 4,
 		phrases: map[string]string{
 			"now":        "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
 			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",
-			"delete by id": "DELETE FROM {outbox}",
 			// A queue's statistics are always stale. With a limit that it cannot see,
 			// the planner walks the index instead of sorting the whole backlog.
 			"limit": "LIMIT (SELECT ?::bigint)",
+		},
+		deleteSent: func(ids []string) (string, []any) {
+			// One text for every list, because drivers prepare and cache each statement.
+			return "DELETE FROM {outbox} WHERE id = ANY (?::text::bigint[])", []any{"{" + strings.Join(ids, ",") + "}"}
 		},
 		hasTable: "SELECT count(to_regclass(quote_ident(?)))",
 		pruneInbox: `DELETE FROM {inbox} WHERE ctid = ANY (ARRAY(
@@ -70,12 +74,14 @@ var grammars = map[Dialect]grammar{
 		phrases: map[string]string{
 			"now":        "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
 			"insert new": "INSERT IGNORE", "or skip": "",
-			// A scan would wait for every row whose transaction is still open.
-			"delete by id": "DELETE {outbox} FROM {outbox} FORCE INDEX (PRIMARY)",
-			"limit":        "LIMIT ?",
+			"limit": "LIMIT ?",
+		},
+		deleteSent: func(ids []string) (string, []any) {
+			// For an IN list it may scan, and then waits for every row whose transaction is open.
+			return "DELETE o FROM (SELECT " + strings.Join(ids, " AS id UNION ALL SELECT ") +
+				" AS id) sent STRAIGHT_JOIN {outbox} o FORCE INDEX (PRIMARY) ON o.id = sent.id", nil
 		},
 		hasTable:     "SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?",
-		pruneInbox:   "DELETE FROM {inbox} WHERE expires_at < {now} ORDER BY expires_at {limit}",
 		createTables: mysqlTables,
 	},
 	SQLite: {
@@ -83,8 +89,10 @@ var grammars = map[Dialect]grammar{
 		phrases: map[string]string{
 			"now":        "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
 			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",
-			"delete by id": "DELETE FROM {outbox}",
-			"limit":        "LIMIT ?",
+			"limit": "LIMIT ?",
+		},
+		deleteSent: func(ids []string) (string, []any) {
+			return "DELETE FROM {outbox} WHERE id IN (" + strings.Join(ids, ",") + ")", nil
 		},
 		hasTable: "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = ?",
 		pruneInbox: `DELETE FROM {inbox} WHERE (group_name, message_id) IN (
@@ -114,9 +122,8 @@ func newPhrasebook(dialect Dialect, prefix string) (phrasebook, error) {
 	for _, name := range objectNames {
 		pairs = append(pairs, "{"+name+"}", g.quote+prefix+name+g.quote)
 	}
-	names := strings.NewReplacer(pairs...)
 	for word, phrase := range g.phrases {
-		pairs = append(pairs, "{"+word+"}", names.Replace(phrase))
+		pairs = append(pairs, "{"+word+"}", phrase)
 	}
 	return phrasebook{g, prefix, strings.NewReplacer(pairs...)}, nil
 }
@@ -135,19 +142,6 @@ func (p phrasebook) say(statement string) string {
 		text.WriteString(part)
 	}
 	return text.String()
-}
-
-// among returns the end of a condition that holds for the given numbers, and its parameters.
-func (p phrasebook) among(numbers []int64) (string, []any) {
-	var list []byte
-	for _, n := range numbers {
-		list = strconv.AppendInt(append(list, ','), n, 10)
-	}
-	if p.arrays {
-		// One text for every list, because drivers prepare and cache each statement.
-		return "= ANY (?::text::bigint[])", []any{"{" + string(list[1:]) + "}"}
-	}
-	return "IN (" + string(list[1:]) + ")", nil
 }
 
 // repeat lists item n times.

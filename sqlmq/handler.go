@@ -17,7 +17,7 @@ type Handler func(ctx context.Context, tx *sql.Tx, d *api.Delivery) error
 // BatchHandler is an [api.BatchHandler] with a database transaction, which it
 // must leave open.
 //
-// If it returns an [*api.BatchError], the transaction is rolled back and it is
+// If it returns an unwrapped [*api.BatchError], the transaction is rolled back and it is
 // called again at once, in a new one, without the messages that it named. So it
 // may stop at the first bad message, and a failed message leaves nothing behind.
 // In an ordered group, the later messages of a retried one's key are left out
@@ -51,21 +51,25 @@ func (s *Store) HandleBatchOnce(h BatchHandler) api.BatchHandler { return s.hand
 func (s *Store) handleOne(h Handler, once bool) api.Handler {
 	one := func(ctx context.Context, tx *sql.Tx, ds []*api.Delivery) error { return h(ctx, tx, ds[0]) }
 	return func(ctx context.Context, d *api.Delivery) error {
+		rule := commitRule{matches: callinfo.Of(ctx).Commits}
 		if once && d.ID == "" {
-			return rollingBack(ctx, errNoID)
+			return rule.rollingBack(errNoID)
 		}
-		_, committed, err := s.attempt(ctx, one, []*api.Delivery{d}, once)
+		_, committed, err := s.attempt(ctx, one, []*api.Delivery{d}, once, rule)
 		if committed {
 			return err
 		}
-		return rollingBack(ctx, err)
+		return rule.rollingBack(err)
 	}
 }
 
 func (s *Store) handleBatch(h BatchHandler, once bool) api.BatchHandler {
+	h = checkingResult(h)
 	return func(ctx context.Context, ds []*api.Delivery) error {
+		info := callinfo.Of(ctx)
+		rule := commitRule{matches: info.Commits, batched: true}
 		transacted := api.TxOf(ctx) != api.TxOf(context.Background())
-		b := newBatch(ds, callinfo.Of(ctx).Ordered)
+		b := newBatch(ds, info.Ordered)
 		for _, d := range ds {
 			if once && d.ID == "" {
 				b.fail(errNoID, d)
@@ -74,19 +78,21 @@ func (s *Store) handleBatch(h BatchHandler, once bool) api.BatchHandler {
 		for {
 			pending := b.pending()
 			if len(pending) == 0 || (transacted && len(pending) < len(ds)) {
-				return rollingBack(ctx, b.result())
+				return rule.rollingBack(b.result())
 			}
-			given, committed, err := s.attempt(ctx, h, pending, once)
-			named, partial := errors.AsType[*api.BatchError](err)
+			given, committed, err := s.attempt(ctx, h, pending, once, rule)
+			named, partial := perMessage(err)
 			switch {
 			case err == nil:
 				return b.result()
 			case committed:
 				return err
-			case partial && !namesNone(named):
-				b.failNamed(given, named)
+			case partial:
+				for i, err := range named.Failed {
+					b.fail(err, given[i])
+				}
 			case len(given) == len(ds):
-				return rollingBack(ctx, err)
+				return rule.rollingBack(err)
 			default:
 				b.fail(err, given...)
 			}
@@ -100,7 +106,7 @@ const markTries = 3
 
 // attempt calls h in one transaction. It returns the messages that err is about:
 // those that h was given, or all of them if the database failed.
-func (s *Store) attempt(ctx context.Context, h BatchHandler, ds []*api.Delivery, once bool) (given []*api.Delivery, committed bool, err error) {
+func (s *Store) attempt(ctx context.Context, h BatchHandler, ds []*api.Delivery, once bool, rule commitRule) (given []*api.Delivery, committed bool, err error) {
 	if once {
 		ctx = api.WithTx(ctx, outboxOnly{})
 	}
@@ -115,10 +121,7 @@ func (s *Store) attempt(ctx context.Context, h BatchHandler, ds []*api.Delivery,
 		if marked = true; len(given) > 0 {
 			result = h(ctx, tx, slices.Clone(given))
 		}
-		if namesNone(result) {
-			result = nil
-		}
-		if commits(ctx, result) {
+		if rule.commits(result) {
 			return nil
 		}
 		return result
@@ -132,22 +135,33 @@ func (s *Store) attempt(ctx context.Context, h BatchHandler, ds []*api.Delivery,
 	case err == nil:
 		s.pruneIfDue(ctx)
 		return given, true, result
-	case !commits(ctx, result):
+	case !rule.commits(result):
 		return given, false, result
 	}
 	return ds, false, err
 }
 
-// commits reports whether the consumer commits after a handler's result.
-func commits(ctx context.Context, result error) bool {
-	rule := callinfo.Of(ctx).Commits
-	return result == nil || (rule != nil && rule(result))
+// A commitRule is the consumer's CommitOn.
+type commitRule struct {
+	matches func(error) bool // nil if no error commits
+	batched bool
 }
 
-// rollingBack keeps a failure of ours or the database's from matching CommitOn,
+// commits reports whether the consumer commits after a handler's result.
+func (r commitRule) commits(result error) bool {
+	if result == nil || r.matches == nil {
+		return result == nil
+	}
+	if named, partial := perMessage(result); partial && r.batched {
+		return !slices.ContainsFunc(named.Unwrap(), func(err error) bool { return !r.matches(err) })
+	}
+	return r.matches(result)
+}
+
+// rollingBack keeps a failure of ours or the database's from matching the rule,
 // which would have the broker commit alone.
-func rollingBack(ctx context.Context, err error) error {
-	if err != nil && commits(ctx, err) {
+func (r commitRule) rollingBack(err error) error {
+	if err != nil && r.commits(err) {
 		return errors.New(err.Error())
 	}
 	return err

@@ -8,8 +8,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/check"
@@ -90,69 +88,6 @@ func fitted(name string) string {
 	}
 	digest := sha256.Sum256([]byte(name))
 	return name[:kept] + string(digest[:])
-}
-
-const (
-	pruneChunk    = 1000
-	pruneInterval = time.Minute
-	pruneTimeout  = 5 * time.Second
-)
-
-// PruneInbox removes every entry that is past its retention, and returns their
-// number. The store's handlers and [Store.Transact] prune as they go, so only
-// code that calls [Store.MarkSeen] in other transactions needs it.
-func (s *Store) PruneInbox(ctx context.Context) (int, error) {
-	total := 0
-	for {
-		n, err := s.prune(ctx, pruneChunk)
-		if total += n; err != nil || n < pruneChunk {
-			return total, err
-		}
-	}
-}
-
-func (s *Store) prune(ctx context.Context, limit int) (int, error) {
-	n, err := s.exec(ctx, s.db, s.sql.pruneInbox, limit)
-	if err != nil {
-		return 0, fmt.Errorf("sqlmq: prune the inbox: %w", err)
-	}
-	return int(n), nil
-}
-
-// pruneIfDue removes more entries than were added since the last time, so the
-// inbox stays bounded with no goroutine to run.
-func (s *Store) pruneIfDue(ctx context.Context) {
-	added := s.pruning.takeIfDue()
-	if added == 0 {
-		return
-	}
-	bounded, cancel := context.WithTimeout(ctx, pruneTimeout)
-	defer cancel()
-	if _, err := s.prune(bounded, added+pruneChunk); err != nil && ctx.Err() == nil {
-		s.opts.Logger.WarnContext(ctx, "pruning the inbox failed", "error", err)
-	}
-}
-
-// pruning counts the inbox entries added since the last pruning.
-type pruning struct {
-	mu    sync.Mutex
-	added int
-	last  time.Time
-}
-
-func (p *pruning) add(n int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.added += n
-}
-
-func (p *pruning) takeIfDue() (added int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.added >= pruneChunk || (p.added > 0 && time.Since(p.last) >= pruneInterval) {
-		added, p.added, p.last = p.added, 0, time.Now()
-	}
-	return added
 }
 
 var errOutboxOnly = check.Invalid("a handler with the inbox must send through the outbox, or a crash could lose the message")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/cenkalti/backoff/v5"
@@ -18,7 +19,7 @@ const (
 	batchBytes = 4 << 20
 	// firstLimit keeps the first read small, as the rows may be huge.
 	firstLimit = 32
-	// deleteChunk stays below the length at which MariaDB turns a list into a join.
+	// deleteChunk bounds the length of a statement.
 	deleteChunk = 500
 )
 
@@ -123,15 +124,15 @@ func (l *lane) read(ctx context.Context, limit int) (batch []record, full bool, 
 // remove tries for as long as the lease lasts, because giving up means duplicates.
 func (l *lane) remove(ctx context.Context, confirmed []*record) error {
 	for chunk := range slices.Chunk(confirmed, deleteChunk) {
-		ids := make([]int64, len(chunk))
+		ids := make([]string, len(chunk))
 		for i, r := range chunk {
-			ids[i] = r.id
+			ids[i] = strconv.FormatInt(r.id, 10)
 		}
-		among, args := l.relay.sql.among(ids)
+		statement, args := l.relay.sql.deleteSent(ids)
 		_, err := backoff.Retry(ctx, func() (int64, error) {
 			ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 			defer cancel()
-			return l.relay.exec(ctx, l.relay.db, "{delete by id} WHERE id "+among, args...)
+			return l.relay.exec(ctx, l.relay.db, statement, args...)
 		}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(l.relay.Lease))
 		if err != nil {
 			return err

@@ -92,9 +92,11 @@ func (s *Server) configureMariaDB(ctx context.Context) error {
 		}
 		server = filepath.Join(dir, "usr/sbin/mariadbd")
 	}
-	// Without accounts it needs no system tables, and starts on an empty folder. The character set is the one that
-	// ignores case and trailing spaces, as most installations' does.
+	// Without accounts it needs no system tables. The character set is one that ignores case and trailing spaces,
+	// as most installations' does.
 	s.serveMySQL(server, "--datadir="+s.dir, "--skip-grant-tables", "--character-set-server=utf8mb4", "--innodb-log-file-size=32M")
+	// Its files survive a kill only after a first clean stop.
+	s.initialize = append(slices.Clone(s.serve), "--bootstrap")
 	return nil
 }
 
