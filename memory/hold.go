@@ -16,7 +16,7 @@ type hold struct {
 // since most sources only ever use one.
 func (src *source) holdFor(length time.Duration) *hold {
 	if src.broadcast {
-		length = never / 2 // there is nobody else to give its messages to
+		length = never // there is nobody else to give its messages to
 	}
 	before := src.latest
 	if before != nil && before.length == length {
@@ -26,7 +26,7 @@ func (src *source) holdFor(length time.Duration) *hold {
 		h := &hold{source: src, length: length}
 		h.check.value = h
 		src.latest, src.holds[length] = h, h
-		src.broker.store.holds.add(&h.check, src.broker.store.clock.now+length)
+		src.broker.store.holds.add(&h.check, h.deadline())
 	}
 	if before != nil && before.head == nil {
 		before.discard()
@@ -34,8 +34,14 @@ func (src *source) holdFor(length time.Duration) *hold {
 	return src.latest
 }
 
+// deadline is when a lease that starts now runs out.
+func (h *hold) deadline() time.Duration {
+	now := h.source.broker.store.clock.now
+	return now + min(h.length, never-now)
+}
+
 func (h *hold) add(sl *slot) {
-	sl.hold, sl.due = h, h.source.broker.store.clock.now+h.length
+	sl.hold, sl.due = h, h.deadline()
 	if sl.prev = h.tail; sl.prev == nil {
 		h.head = sl
 	} else {
