@@ -7,7 +7,6 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/check"
-	"github.com/anymq/anymq/internal/produce"
 )
 
 // A batch collects the failures of its messages over a handler's calls.
@@ -15,11 +14,11 @@ type batch struct {
 	all      []*api.Delivery
 	ordered  bool
 	position map[*api.Delivery]int
-	errs     []error
+	failed   map[int]error
 }
 
 func newBatch(ds []*api.Delivery, ordered bool) *batch {
-	b := &batch{all: ds, ordered: ordered, position: make(map[*api.Delivery]int, len(ds)), errs: make([]error, len(ds))}
+	b := &batch{all: ds, ordered: ordered, position: make(map[*api.Delivery]int, len(ds)), failed: map[int]error{}}
 	for i, d := range ds {
 		b.position[d] = i
 	}
@@ -28,7 +27,7 @@ func newBatch(ds []*api.Delivery, ordered bool) *batch {
 
 func (b *batch) fail(err error, ds ...*api.Delivery) {
 	for _, d := range ds {
-		b.errs[b.position[d]] = err
+		b.failed[b.position[d]] = err
 	}
 }
 
@@ -41,9 +40,9 @@ func (b *batch) pending() []*api.Delivery {
 	retried := map[orderKey]bool{}
 	for i, d := range b.all {
 		key := orderKey{d.Topic, d.Key}
-		switch err := b.errs[b.position[d]]; {
+		switch err := b.failed[b.position[d]]; {
 		case err == nil && retried[key]:
-			b.errs[i] = errFollower
+			b.failed[i] = errFollower
 		case err == nil:
 			pending = append(pending, d)
 		case b.ordered && d.Key != "" && api.OutcomeOf(err).Action != api.ActionReject:
@@ -53,7 +52,13 @@ func (b *batch) pending() []*api.Delivery {
 	return pending
 }
 
-func (b *batch) result() error { return produce.BatchError(b.errs) }
+// result is unwrapped, so that the consumer gives each message its own outcome.
+func (b *batch) result() error {
+	if len(b.failed) == 0 {
+		return nil
+	}
+	return &api.BatchError{Failed: b.failed}
+}
 
 // perMessage reads a result as the consumer does: a wrapped BatchError is about
 // some other batch, such as the handler's sends.

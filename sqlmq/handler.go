@@ -89,7 +89,9 @@ func (s *Store) handleBatch(h BatchHandler, once bool) api.BatchHandler {
 				return err
 			case partial:
 				for i, err := range named.Failed {
-					b.fail(err, given[i])
+					if err != nil {
+						b.fail(err, given[i])
+					}
 				}
 			case len(given) == len(ds):
 				return rule.rollingBack(err)
