@@ -42,7 +42,7 @@ func TestBrokenDriversAreCaught(t *testing.T) {
 			output, err := child.CombinedOutput()
 			require.Error(t, err, "the suite passed:\n%s", output)
 			for _, want := range []string{"--- FAIL: " + clause, d.says} {
-				require.True(t, strings.Contains(string(output), want), "want %q in:\n%s", want, output)
+				require.Contains(t, string(output), want)
 			}
 		})
 	}

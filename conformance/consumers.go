@@ -185,7 +185,13 @@ func deadIDs(dead []*api.DeadLetter) []string {
 // expectDead waits for the dead letters, checks that there are no others, and returns them as listed.
 func (f *fixture) expectDead(group string, ids ...string) []*api.DeadLetter {
 	f.Helper()
-	var dead []*api.DeadLetter
+	dead := f.awaitDead(group, ids...)
+	require.ElementsMatch(f, ids, deadIDs(dead), "the dead letters of %s", group)
+	return dead
+}
+
+func (f *fixture) awaitDead(group string, ids ...string) (dead []*api.DeadLetter) {
+	f.Helper()
 	f.eventuallyEvery(200*time.Millisecond, func() error {
 		dead = f.deadLetters(group)
 		if missing := without(ids, deadIDs(dead)); len(missing) > 0 {
@@ -193,7 +199,6 @@ func (f *fixture) expectDead(group string, ids ...string) []*api.DeadLetter {
 		}
 		return nil
 	})
-	require.ElementsMatch(f, ids, deadIDs(dead), "the dead letters of %s", group)
 	return dead
 }
 

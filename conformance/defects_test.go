@@ -42,7 +42,7 @@ var defects = []defect{
 	{name: "ChargesForAGiveBack", caughtBy: "Rule09_Attempts/ACleanStopSpendsNoAttempt",
 		says: "had spent attempts", source: replacingVerb(driver.Release, driver.Retry)},
 	{name: "HidesCrashes", caughtBy: "Rule09_Attempts/AKillerMessageDiesAlone",
-		says: "healthy-", source: changingLeases(func(l *driver.Lease) { l.Orphaned = false })},
+		says: "took its neighbours", source: changingLeases(func(l *driver.Lease) { l.Orphaned = false })},
 	{name: "OneDeliveryTooMany", caughtBy: "Rule10_DeadLetters/AFailingMessageIsSeenMaxDeliveriesTimes",
 		says: "the attempts seen", source: changingLeases(func(l *driver.Lease) { l.Attempt = max(l.Attempt-1, 1) })},
 	{name: "DropsTheDeadLetter", caughtBy: "Rule10_DeadLetters/AFailingMessageIsSeenMaxDeliveriesTimes",

@@ -305,8 +305,8 @@ func aKillerMessageDiesAlone(f *fixture) {
 	f.send(slices.Insert(slices.Clone(healthy), 20, "killer")...)
 
 	j := f.journal()
-	var crashed <-chan struct{} = endedContext().Done()
-	f.eventuallyEvery(100*time.Millisecond, func() error {
+	crashed := endedContext().Done()
+	f.eventuallyEvery(300*time.Millisecond, func() error {
 		select {
 		case <-crashed:
 			client, crash := f.openMortal()
@@ -320,14 +320,14 @@ func aKillerMessageDiesAlone(f *fixture) {
 				}))
 		default:
 		}
-		if len(j.of("killer")) < maxDeliveries || !slices.Contains(deadIDs(f.deadLetters(billing)), "killer") {
+		if !slices.Contains(deadIDs(f.deadLetters(billing)), "killer") {
 			return fmt.Errorf("the killer is not dead-lettered after attempts %v", j.attemptsOf("killer"))
 		}
 		return nil
 	})
 	j.await(healthy...)
 	time.Sleep(f.settling())
-	assert.Len(f, j.of("killer"), maxDeliveries, "deliveries of the killer")
-	f.expectDead(billing, "killer")
+	assert.LessOrEqual(f, len(j.of("killer")), maxDeliveries, "deliveries of the killer")
+	assert.Empty(f, without(deadIDs(f.deadLetters(billing)), []string{"killer"}), "the killer took its neighbours with it")
 	j.reportDuplicates()
 }

@@ -14,6 +14,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -56,6 +57,20 @@ type Harness struct {
 
 	// enclose runs each clause, if set. It lets this package's tests supply a fake clock.
 	enclose func(t *testing.T, clause func(*testing.T))
+}
+
+func (h Harness) validate() error {
+	switch {
+	case (h.URL == "") == (h.Open == nil):
+		return errors.New("set one of Harness.URL and Harness.Open")
+	case (h.Kill == nil) != (h.Restart == nil):
+		return errors.New("set both of Harness.Kill and Harness.Restart, or neither")
+	case h.KillURL != "" && h.Kill == nil:
+		return errors.New("set Harness.Kill along with Harness.KillURL")
+	case h.Parallel < 0 || h.Timeout < 0:
+		return errors.New("neither Harness.Parallel nor Harness.Timeout can be negative")
+	}
+	return nil
 }
 
 // Link is a route to the broker that can be broken. Every field must be set.

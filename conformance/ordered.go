@@ -106,7 +106,8 @@ func queuesAreHandledInParallel(f *fixture) {
 }
 
 func queuesSpreadOverTheMembers(f *fixture) {
-	f.declareOrdered(8)
+	// With this many queues, a backend that gives each to a random member leaves neither without.
+	f.declareOrdered(16)
 	slowly := func(context.Context, *api.Delivery) error {
 		time.Sleep(20 * time.Millisecond)
 		return nil
@@ -118,7 +119,7 @@ func queuesSpreadOverTheMembers(f *fixture) {
 	for round := 0; len(second.ids()) == 0 || len(first.ids()) == 1; round++ {
 		require.Less(f, round, 100, "one member has all the work: %d and %d messages", len(first.ids()), len(second.ids()))
 		var ms []api.Message
-		for key := range 32 {
+		for key := range 64 {
 			ms = append(ms, keyed(fmt.Sprint("key", key), round))
 		}
 		f.sendMessages(ms...)
@@ -174,7 +175,8 @@ func simpleGetsOneOfAQueueAtATime(f *fixture) {
 	f.ack(simple, again)
 	second := next(long)
 	require.NoError(f, simple.Reject(f.ctx, second, errHandler))
-	assert.Equal(f, ids[1:], []string{second.ID, next(long).ID}, "out of order")
+	assert.Equal(f, ids[1], second.ID, "out of order")
+	assert.Equal(f, ids[2], next(long).ID, "out of order")
 	f.expectDead(billing, ids[1])
 	f.redrive(billing, nil, 1)
 	require.NoError(f, simple.Close(f.ctx))

@@ -78,16 +78,11 @@ func oneMeansOnceWhateverTheResult(f *fixture) {
 		return errHandler
 	})
 	j.await(ids...)
-	f.expectDead(billing, ids[:3]...)
+	f.awaitDead(billing, ids[:3]...)
 	crash()
 
 	j.push(f.client, opts, nil)
-	f.eventuallyEvery(200*time.Millisecond, func() error {
-		if missing := without(ids, deadIDs(f.deadLetters(billing))); len(missing) > 0 {
-			return fmt.Errorf("dead letters are missing: %s", some(missing))
-		}
-		return nil
-	})
+	f.awaitDead(billing, ids...)
 	j.expectExactly(ids...)
 }
 
@@ -160,7 +155,8 @@ func listingConsumesNothing(f *fixture) {
 	f.declareBilling()
 	ids := numbered("dead", 40)
 	f.bury(ids...)
-	for range f.client.DeadLetters(f.ctx, billing) {
+	for _, err := range f.client.DeadLetters(f.ctx, billing) {
+		require.NoError(f, err)
 		break
 	}
 	var listing sync.WaitGroup

@@ -19,15 +19,16 @@ import (
 // nothing: where [api.Capabilities] allows a difference, that is what it expects.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
-	require.True(t, (h.URL == "") != (h.Open == nil), "set one of Harness.URL and Harness.Open")
-	require.True(t, (h.Kill == nil) == (h.Restart == nil), "set both of Harness.Kill and Harness.Restart, or neither")
-	require.True(t, h.KillURL == "" || h.Kill != nil, "Harness.KillURL needs Harness.Kill")
-	require.True(t, h.Parallel >= 0 && h.Timeout >= 0, "Harness.Parallel and Harness.Timeout cannot be negative")
+	runSections(t, h, contract())
+}
+
+func runSections(t *testing.T, h Harness, sections []section) {
+	t.Helper()
+	require.NoError(t, h.validate())
 	h.Timeout = cmp.Or(h.Timeout, time.Minute)
 
 	s := &suite{Harness: h, slots: make(chan struct{}, cmp.Or(h.Parallel, 32)), outage: newOutage(h)}
 	s.caps = s.probe(t)
-	sections := contract()
 	plans := make([][]planned, len(sections))
 	for i, section := range sections {
 		plans[i] = s.plan(section.clauses)

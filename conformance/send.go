@@ -290,20 +290,20 @@ func delayedMessagesComeWhenDue(f *fixture) {
 	m := f.push(f.client, api.PushOptions{}, nil)
 	// The longest goes first, so that a broker that delays in one line would keep the others behind it.
 	ms := []api.Message{delayed("distant", time.Now().Add(long))}
-	for _, delay := range []time.Duration{3100, 1700, 999, 250, 1} {
-		ms = append(ms, delayed(fmt.Sprint("in-", int(delay)), time.Now().Add(delay*time.Millisecond).Truncate(time.Millisecond)))
+	for _, millis := range []int{3100, 1700, 999, 250, 1} {
+		due := time.Now().Add(time.Duration(millis) * time.Millisecond).Truncate(time.Millisecond)
+		ms = append(ms, delayed(fmt.Sprint("in-", millis), due))
 	}
 	m.expectExactly(f.sendMessages(ms...)[1:]...)
-	sent := time.Now()
 
 	for _, want := range ms[1:] {
 		got := m.of(want.ID)[0]
 		assert.False(f, got.at.Before(want.DeliverAt), "%s came early, by %v", want.ID, want.DeliverAt.Sub(got.at))
+		f.assertDue(want.DeliverAt, got.at, want.ID)
 		assert.WithinDuration(f, want.DeliverAt, got.DeliverAt, 0, "DeliverAt of %s", want.ID)
 		assert.Equal(f, 1, got.Attempt)
 		f.assertMessage(want, got.Message)
 	}
-	f.assertDue(ms[1].DeliverAt, sent, "the last delayed message")
 }
 
 func aPastDeliverAtIsNoDelay(f *fixture) {

@@ -1,0 +1,79 @@
+package conformance
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+func TestParallelBoundsTheClauses(t *testing.T) {
+	const parallel = 20
+	var running gauge
+	var arrived list[bool]
+	waiting := clause{run: func(f *fixture) {
+		defer running.enter()()
+		arrived.add(true)
+		arrived.await(f, parallel, "clauses")
+		time.Sleep(50 * time.Millisecond)
+	}}
+	runSections(t, Harness{URL: "mem://", Parallel: parallel}, []section{{"Waiting", slices.Repeat([]clause{waiting}, 2*parallel)}})
+	assert.Equal(t, parallel, running.highest())
+}
+
+type durable struct{ driver.Broker }
+
+func (durable) Capabilities() api.Capabilities { return api.Capabilities{Durable: true} }
+
+func TestOneKillFollowsTheOtherClauses(t *testing.T) {
+	var events list[string]
+	h := Harness{
+		Open: func(ctx context.Context, namespace string) (driver.Broker, error) {
+			broker, err := (&suite{}).dial(ctx, "mem://", namespace)
+			return durable{broker}, err
+		},
+		Kill:    func() error { events.add("kill"); return nil },
+		Restart: func() error { events.add("restart"); return nil },
+	}
+	victim := clause{needs: killHook, run: func(f *fixture) {
+		events.add("before")
+		f.killBroker()
+		events.add("down")
+		f.restartBroker()
+		events.add("up")
+	}}
+	bystander := clause{run: func(*fixture) {
+		time.Sleep(100 * time.Millisecond)
+		events.add("bystander")
+	}}
+	unhooked := clause{needs: linkHook, run: func(*fixture) { events.add("link") }}
+	runSections(t, h, []section{{"First", []clause{victim, unhooked}}, {"Second", []clause{victim, bystander}}})
+	assert.Equal(t, []string{"bystander", "before", "before", "kill", "down", "down", "restart", "up", "up"}, events.all())
+}
+
+func TestASlowMachineSlowsTheClause(t *testing.T) {
+	var ticks []time.Duration
+	runSections(t, onFakeClock(defect{}), []section{{"Slow", []clause{{run: func(f *fixture) {
+		ticks = append(ticks, f.tick)
+		deadline := time.Now().Add(f.tick)
+		time.Sleep(3 * time.Second)
+		f.inTime(deadline, "sleep")
+	}}}}})
+	assert.Equal(t, []time.Duration{time.Second, 2 * time.Second, 4 * time.Second}, ticks)
+}
+
+func TestAContradictoryHarnessIsRefused(t *testing.T) {
+	for field, h := range map[string]Harness{
+		"Open":     {},
+		"Restart":  {URL: "mem://", Kill: func() error { return nil }},
+		"KillURL":  {URL: "mem://", KillURL: "mem://"},
+		"Parallel": {URL: "mem://", Parallel: -1},
+	} {
+		assert.ErrorContains(t, h.validate(), field)
+	}
+}
