@@ -62,7 +62,7 @@ func (p Position) Time() (t time.Time, ok bool) { return p.time, p.kind == atTim
 
 // PullConsumer reads queues by offset. Its methods are safe for concurrent use;
 // Polls take turns. Listeners run inside Poll and Close, and may call every
-// other method.
+// method but those two.
 type PullConsumer interface {
 	// Queues lists a topic's queues as the broker has them now.
 	Queues(ctx context.Context, topic string) ([]Queue, error)
@@ -86,7 +86,8 @@ type PullConsumer interface {
 	// Commit stores offsets in the broker; nil stands for Positions. A queue that
 	// the group has given to another member gives [ErrLeaseLost].
 	Commit(ctx context.Context, offsets Offsets) error
-	// Committed reads the group's stored offsets. A queue with none is left out.
+	// Committed reads the group's stored offsets, for all its queues if none is
+	// given. A queue with no offset is left out.
 	Committed(ctx context.Context, queues ...Queue) (Offsets, error)
 	// Close hands the consumer's queues back to the group.
 	Close(ctx context.Context) error
@@ -121,7 +122,7 @@ type PullOptions struct {
 	// for this one's next Poll, before it is lost. The default is 30 s.
 	HandoverTimeout time.Duration
 
-	// OnQueuesChanged is told a topic's queues whenever they change.
+	// OnQueuesChanged is told a topic's queues at first and whenever they change.
 	OnQueuesChanged func(ctx context.Context, topic string, queues []Queue)
 	// OnAssigned is told the queues that the group gave this member, before any
 	// of their records is returned. It may Seek them.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/callinfo"
 	"github.com/anymq/anymq/internal/txn"
 )
 
@@ -21,13 +22,7 @@ func (w *worker) endTransaction(each map[int]error, result error) (committed boo
 	w.tx = nil
 	tx.Seal()
 
-	failed := map[int]error{}
-	for n, err := range each {
-		if !txn.Commits(err, w.cfg.CommitOn) {
-			failed[n] = err
-		}
-	}
-	if len(failed) > 0 {
+	if failed := w.rollbackCauses(each); len(failed) > 0 {
 		tx.End(txn.RolledBack(&api.BatchError{Failed: failed}))
 		return false, failed, errNeighbour
 	}
@@ -43,8 +38,27 @@ func (w *worker) endTransaction(each map[int]error, result error) (committed boo
 	return err == nil, nil, err
 }
 
+// rollbackCauses returns the failures that roll a batch back. A message that a
+// wrapper kept from the handler fails alone, and leaves the seen ones.
+func (w *worker) rollbackCauses(each map[int]error) map[int]error {
+	failed := map[int]error{}
+	seen := w.seen[:0]
+	for n, i := range w.seen {
+		if _, unseen := errors.AsType[callinfo.Unseen](each[n]); unseen {
+			w.outcomes[i] = w.failure(w.items[i], each[n])
+			continue
+		}
+		if !txn.Commits(each[n], w.cfg.CommitOn) {
+			failed[len(seen)] = each[n]
+		}
+		seen = append(seen, i)
+	}
+	w.seen = seen
+	return failed
+}
+
 func (w *worker) commit(tx *txn.Tx) error {
-	if !w.cfg.Atomic {
+	if !w.cfg.Atomic || len(w.seen) == 0 {
 		return tx.Publish(w.wire)
 	}
 	acks := make([]driver.Outcome, len(w.seen))
