@@ -1,0 +1,143 @@
+package rabbit
+
+import (
+	"context"
+	"errors"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/rabbit/internal/link"
+)
+
+// group is a declared group, as of one reading of the catalog.
+type group struct {
+	groupRecord
+	name string
+	spec api.Group
+	// inbox is the exchange that leads to its queues by their names.
+	inbox string
+}
+
+func (b *broker) findGroup(ctx context.Context, name string) (group, error) {
+	if b.names.attached() {
+		g := group{groupRecord: groupRecord{Kind: plainGroup}, name: name, spec: api.Group{Name: name}}
+		_, err := b.count(ctx, name, name)
+		return g, err
+	}
+	c, err := b.catalog(ctx)
+	if err != nil {
+		return group{}, err
+	}
+	return b.groupIn(c, name)
+}
+
+func (b *broker) groupIn(c *catalog, name string) (group, error) {
+	r, ok := c.Groups[name]
+	if !ok {
+		return group{}, unknownGroup(name, nil)
+	}
+	return group{groupRecord: r, name: name, spec: c.group(name), inbox: b.names.inbox(name, r.Generation)}, nil
+}
+
+// backlogQueues names the queues that hold a plain or ordered group's messages.
+func (b *broker) backlogQueues(g group) (queues []string) {
+	if g.Kind == plainGroup {
+		return []string{b.names.group(g.name)}
+	}
+	for _, q := range g.queues() {
+		queues = append(queues, b.names.ordered(g.name, q))
+	}
+	return queues
+}
+
+// Describe implements [driver.Broker].
+func (b *broker) Describe(ctx context.Context, ref driver.Ref) (driver.State, error) {
+	if ref.Topic != "" {
+		return b.describeTopic(ctx, ref.Topic)
+	}
+	g, err := b.findGroup(ctx, ref.Group)
+	if err != nil {
+		return driver.State{}, err
+	}
+	state := driver.State{Group: g.spec}
+	if ref.Stats {
+		state.Stats, err = b.stats(ctx, g)
+	}
+	return state, err
+}
+
+func (b *broker) describeTopic(ctx context.Context, topic string) (driver.State, error) {
+	if b.names.attached() {
+		return driver.State{}, b.findTopic(ctx, topic)
+	}
+	c, err := b.catalog(ctx)
+	if err != nil {
+		return driver.State{}, err
+	}
+	r, ok := c.Topics[topic]
+	if !ok {
+		return driver.State{}, unknownTopic(topic, nil)
+	}
+	return driver.State{Queues: queuesOf(topic, r.Queues)}, nil
+}
+
+func (b *broker) stats(ctx context.Context, g group) (stats api.Stats, err error) {
+	if g.Kind == pullGroup {
+		stats.Backlog, err = b.lag(ctx, g)
+		return stats, err
+	}
+	if stats.Backlog, err = b.count(ctx, g.name, b.backlogQueues(g)...); err != nil {
+		return stats, err
+	}
+	if dead := b.deadQueue(g.name); dead != "" {
+		stats.DeadLetters, err = b.count(ctx, g.name, dead)
+	}
+	if b.names.attached() && (errors.Is(err, api.ErrUnknownGroup) || errors.Is(err, api.ErrDenied)) {
+		err = nil
+	}
+	return stats, err
+}
+
+// count adds up the messages that wait in some of a group's queues.
+func (b *broker) count(ctx context.Context, group string, queues ...string) (*int64, error) {
+	return ask(ctx, b, func(_ context.Context, s *session) (*int64, error) {
+		var total int64
+		for _, queue := range queues {
+			q, err := s.inspect(queue)
+			if err != nil {
+				return nil, groupError(group, err)
+			}
+			total += int64(q.Messages)
+		}
+		return &total, nil
+	})
+}
+
+// groupError takes a missing object of a group to mean that the group has gone.
+func groupError(group string, err error) error {
+	if missing(err) || errors.Is(err, errNoStream) {
+		return unknownGroup(group, err)
+	}
+	return err
+}
+
+func (b *broker) purge(ctx context.Context, name string) error {
+	g, err := b.findGroup(ctx, name)
+	if err != nil {
+		return err
+	}
+	if g.Kind == pullGroup {
+		return b.skipToEnd(ctx, g)
+	}
+	_, err = ask(ctx, b, func(_ context.Context, s *session) (struct{}, error) {
+		return struct{}{}, groupError(name, s.do(func(ch *link.Channel) error {
+			for _, queue := range b.backlogQueues(g) {
+				if _, err := ch.QueuePurge(queue, false); err != nil {
+					return err
+				}
+			}
+			return nil
+		}))
+	})
+	return err
+}

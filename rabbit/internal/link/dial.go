@@ -1,0 +1,220 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+const (
+	// A silent address gets less time when there is another to try.
+	dialTimeout     = 15 * time.Second
+	failoverTimeout = 5 * time.Second
+	goodbyeTimeout  = 2 * time.Second
+	// frameMax is RabbitMQ's own default.
+	frameMax = 128 << 10
+)
+
+// Dialer makes one client's connections, and reports on them as one.
+type Dialer struct {
+	cfg       driver.Config
+	heartbeat time.Duration
+	watchers  sync.WaitGroup
+	// lead and channelMax are set once, by Lead.
+	lead       *Link
+	channelMax int
+
+	mu sync.Mutex
+	// next is the address that last answered. Staying with it lets each
+	// connection see at once what another has declared.
+	next     int
+	conns    map[*Conn]struct{}
+	troubles map[*Link]api.ConnectionEvent
+	state    api.ConnectionState
+	closed   bool
+}
+
+// NewDialer returns a dialer that has no connection yet.
+func NewDialer(cfg driver.Config, heartbeat time.Duration) *Dialer {
+	return &Dialer{
+		cfg: cfg, heartbeat: heartbeat, state: api.Connected,
+		conns: map[*Conn]struct{}{}, troubles: map[*Link]api.ConnectionEvent{},
+	}
+}
+
+// Dial tries each address once. The role is part of the connection's name.
+func (d *Dialer) Dial(ctx context.Context, role string) (*Conn, error) {
+	creds, err := d.cfg.Credentials(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: getting credentials: %w", api.ErrUnavailable, err)
+	}
+	if creds == (api.Credentials{}) {
+		creds = api.Credentials{Username: "guest", Password: "guest"}
+	}
+	d.mu.Lock()
+	first := d.next
+	d.mu.Unlock()
+
+	var failures []error
+	sentinel := api.ErrUnavailable
+	for i := range d.cfg.Addrs {
+		at := (first + i) % len(d.cfg.Addrs)
+		conn, err := d.dialOne(ctx, d.cfg.Addrs[at], role, creds)
+		if err == nil {
+			return d.adopt(conn, at)
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", d.cfg.Addrs[at], err))
+		if ctx.Err() != nil {
+			failures = append(failures, ctx.Err())
+			break
+		}
+		if refused(err) {
+			sentinel = api.ErrDenied
+		}
+	}
+	return nil, fmt.Errorf("%w: connecting as %q to %w", sentinel, creds.Username, errors.Join(failures...))
+}
+
+func (d *Dialer) dialOne(ctx context.Context, addr, role string, creds api.Credentials) (*Conn, error) {
+	timeout := dialTimeout
+	if len(d.cfg.Addrs) > 1 {
+		timeout = failoverTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	sock, err := d.openSocket(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { sock.fail(fmt.Errorf("no AMQP handshake within %s", timeout)) })
+
+	properties := amqp.Table{"product": "anymq", "platform": "Go"}
+	properties.SetClientConnectionName(strings.TrimSpace(d.cfg.Name + " " + role))
+	vhost := d.cfg.Path
+	if vhost == "" {
+		vhost = "/"
+	}
+	conn, err := amqp.Open(sock, amqp.Config{
+		SASL:  []amqp.Authentication{login{creds, properties}},
+		Vhost: vhost, Heartbeat: d.heartbeat, FrameSize: frameMax, Properties: properties, Locale: "en_US",
+	})
+	if !stop() && err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		// The library blames the password or the vhost for any socket that closes.
+		if failure := sock.failure(); failure != nil && Code(err) == 0 {
+			err = fmt.Errorf("handshake: %w", failure)
+		}
+		sock.Close()
+		<-sock.stopped
+		return nil, err
+	}
+	sock.limitSilence(2 * conn.Config.Heartbeat)
+	return &Conn{amqp: conn, socket: sock, changed: make(chan struct{}, 1)}, nil
+}
+
+func (d *Dialer) openSocket(ctx context.Context, addr string) (*socket, error) {
+	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	if d.cfg.TLS == nil {
+		return newSocket(tcp, tcp), nil
+	}
+	config := d.cfg.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	conn := tls.Client(tcp, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		tcp.Close()
+		return nil, err
+	}
+	return newSocket(conn, tcp), nil
+}
+
+// adopt makes the dialer answerable for a connection's end.
+func (d *Dialer) adopt(conn *Conn, addr int) (*Conn, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		conn.Abort()
+		return nil, api.ErrClosed
+	}
+	d.next = addr
+	d.conns[conn] = struct{}{}
+	life, end := context.WithCancelCause(context.Background())
+	conn.life = life
+	d.watchers.Go(func() {
+		conn.watch(end)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.conns, conn)
+	})
+	return conn, nil
+}
+
+// Close aborts every connection that is still open.
+func (d *Dialer) Close() {
+	d.mu.Lock()
+	d.closed = true
+	for conn := range d.conns {
+		conn.Abort()
+	}
+	d.mu.Unlock()
+	d.watchers.Wait()
+}
+
+// login is SASL PLAIN. It also asks the broker to say when it refuses a
+// password; otherwise the broker waits three seconds and hangs up, which looks
+// like an outage. The library overwrites the capabilities just before it calls
+// Response, so that is the one place where they can be added to.
+type login struct {
+	creds      api.Credentials
+	properties amqp.Table
+}
+
+func (login) Mechanism() string { return "PLAIN" }
+
+func (l login) Response() string {
+	if capabilities, ok := l.properties["capabilities"].(amqp.Table); ok {
+		capabilities["authentication_failure_close"] = true
+	}
+	secret := l.creds.Password
+	if secret == "" {
+		secret = l.creds.Token // OAuth 2 tokens go in the password's place
+	}
+	return "\x00" + l.creds.Username + "\x00" + secret
+}
+
+// refused reports whether a dial failed over who we are, or who the broker is.
+func refused(err error) bool {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return true
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return true // a TLS alert
+	}
+	code := Code(err)
+	return errors.Is(err, amqp.ErrSASL) || code == amqp.AccessRefused ||
+		code == amqp.NotAllowed && !strings.Contains(err.Error(), "connection limit")
+}
+
+// Code returns the reply code of an error that the broker sent, or else 0.
+func Code(err error) int {
+	if e, ok := errors.AsType[*amqp.Error](err); ok && e.Server {
+		return e.Code
+	}
+	return 0
+}

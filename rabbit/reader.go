@@ -1,0 +1,237 @@
+package rabbit
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+const (
+	// A stream's credit counts messages, so it is set from their size. Until that
+	// is known they are taken to be of firstGuess.
+	firstGuess = 256 << 10
+	// readerIdle is how long a queue that nobody reads keeps its consumer.
+	readerIdle = time.Minute
+)
+
+// reader is a consumer of one stream, on a channel of its own so that it can ack
+// a page at once. Read takes it out of the log's map while it uses it.
+type reader struct {
+	session session
+	records chan record
+	// held came out of records and did not fit the last page.
+	held *record
+	// next is the offset after the last one returned, or the one asked for.
+	next     int64
+	prefetch int
+	// size is a running mean of the bodies' sizes.
+	size  int
+	idler *time.Timer
+}
+
+type record struct {
+	api.Record
+	tag    uint64
+	marker bool
+}
+
+func prefetchFor(span driver.Span, size int) int {
+	records := span.Max
+	if span.Bytes > 0 {
+		records = min(records, span.Bytes/max(size, 1))
+	}
+	return min(2*max(records, 1), math.MaxUint16)
+}
+
+// Read implements [driver.Log].
+func (l *logSet) Read(ctx context.Context, span driver.Span) (driver.Page, error) {
+	ctx, cancel := within(ctx, l.hands.life)
+	defer cancel()
+	span.Offset = max(span.Offset, 0)
+	return persist(ctx, func() (driver.Page, error) {
+		r, err := l.takeReader(ctx, span)
+		if err != nil {
+			return driver.Page{}, stalled(ctx, l.link, err)
+		}
+		page, err := l.readPage(ctx, r, span)
+		if err == nil || ctx.Err() != nil {
+			l.keepReader(span.Queue, r)
+		} else {
+			l.hands.spawn(r.session.close)
+		}
+		return page, err
+	})
+}
+
+// takeReader returns the queue's reader if it stands at the span and its credit
+// suits the messages' size, and otherwise a new one.
+func (l *logSet) takeReader(ctx context.Context, span driver.Span) (*reader, error) {
+	l.mu.Lock()
+	r := l.readers[span.Queue]
+	delete(l.readers, span.Queue)
+	l.mu.Unlock()
+	size := firstGuess
+	if r != nil {
+		r.idler.Stop()
+		size = r.size
+		suited := prefetchFor(span, size)
+		if r.next == span.Offset && r.prefetch <= 2*suited && suited <= 3*r.prefetch {
+			return r, nil
+		}
+	}
+	if err := l.check(ctx, func(c *catalog) error { return c.checkQueue(span.Queue) }); err != nil {
+		if r != nil {
+			l.hands.spawn(r.session.close)
+		}
+		return nil, err
+	}
+	opened := make(chan *reader, 1)
+	_, err := detach(ctx, l.hands, func() (struct{}, error) {
+		defer close(opened)
+		if r != nil {
+			r.session.close()
+		}
+		fresh, err := l.openReader(ctx, span, size)
+		opened <- fresh
+		return struct{}{}, err
+	})
+	if err == nil {
+		return <-opened, nil
+	}
+	l.hands.spawn(func() { (<-opened).session.close() })
+	return nil, topicError(span.Queue.Topic, err)
+}
+
+func (l *logSet) openReader(ctx context.Context, span driver.Span, size int) (r *reader, err error) {
+	r = &reader{next: span.Offset, prefetch: prefetchFor(span, size), size: size}
+	if r.session.conn, err = l.link.Get(ctx); err != nil {
+		return r, err
+	}
+	f, err := r.session.openFeed(l.names.log(span.Queue), span.Offset, r.prefetch)
+	if err != nil {
+		return r, err
+	}
+	r.records = make(chan record, r.prefetch)
+	l.hands.spawn(func() {
+		defer close(r.records)
+		for d := range f.deliveries {
+			lease := l.names.decode(&d)
+			rec := record{api.Record{Message: lease.Message, Queue: span.Queue, Offset: offsetOf(&d), SentAt: lease.SentAt}, d.DeliveryTag, isMarker(&d)}
+			if rec.Topic = span.Queue.Topic; rec.ID == "" {
+				rec.ID = span.Queue.String() + "@" + strconv.FormatInt(rec.Offset, 10)
+			}
+			select {
+			case r.records <- rec:
+			case <-l.hands.life.Done():
+				return
+			}
+		}
+	})
+	return r, nil
+}
+
+func (l *logSet) keepReader(q api.Queue, r *reader) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dropReader(q)
+	l.readers[q] = r
+	if r.idler != nil {
+		r.idler.Reset(readerIdle)
+		return
+	}
+	r.idler = time.AfterFunc(readerIdle, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.readers[q] == r {
+			l.dropReader(q)
+		}
+	})
+}
+
+// dropReader frees what was read ahead for a queue, under the mutex.
+func (l *logSet) dropReader(q api.Queue) {
+	if r := l.readers[q]; r != nil {
+		delete(l.readers, q)
+		r.idler.Stop()
+		l.hands.spawn(r.session.close)
+	}
+}
+
+// readPage waits for a record, and adds those that have arrived with it.
+func (l *logSet) readPage(ctx context.Context, r *reader, span driver.Span) (page driver.Page, err error) {
+	var bytes int
+	var tag uint64
+	for len(page.Records) < span.Max && (len(page.Records) == 0 || r.held != nil || len(r.records) > 0) {
+		if err := r.await(ctx); err != nil {
+			return driver.Page{}, err
+		}
+		rec := r.held
+		gap := rec.Offset > r.next
+		if len(page.Records) > 0 && (gap || span.Bytes > 0 && bytes+len(rec.Body) > span.Bytes) {
+			break
+		}
+		if gap && !page.Truncated {
+			if page.Truncated, err = l.truncated(ctx, span.Queue, r.next); err != nil {
+				return driver.Page{}, err
+			}
+		}
+		r.held = nil
+		switch {
+		case rec.marker || rec.Offset < r.next:
+			// Its credit may be all there is.
+			if err := r.session.ch.Ack(rec.tag, false); err != nil {
+				return driver.Page{}, err
+			}
+		default:
+			if page.Records == nil {
+				page.Records = make([]api.Record, 0, min(span.Max, len(r.records)+1))
+			}
+			page.Records, bytes, tag = append(page.Records, rec.Record), bytes+len(rec.Body), rec.tag
+		}
+		r.next = max(r.next, rec.Offset+1)
+	}
+	if n := len(page.Records); n > 0 {
+		if mean := bytes / n; r.size == firstGuess {
+			r.size = mean
+		} else {
+			r.size = (3*r.size + mean) / 4
+		}
+		r.next = page.Records[n-1].Offset + 1
+		_ = r.session.ch.Ack(tag, true) // the next call finds the channel closed
+	}
+	return page, nil
+}
+
+// await sees that a record is held.
+func (r *reader) await(ctx context.Context) error {
+	if r.held != nil {
+		return nil
+	}
+	select {
+	case rec, open := <-r.records:
+		if !open {
+			return errCancelled
+		}
+		r.held = &rec
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// truncated tells an offset that retention has removed from one of the gaps that
+// the broker leaves between segments.
+func (l *logSet) truncated(ctx context.Context, q api.Queue, offset int64) (bool, error) {
+	return ask(ctx, l.broker, func(ctx context.Context, s *session) (bool, error) {
+		f, err := s.openFeed(l.names.log(q), "first", 1)
+		if err != nil {
+			return false, topicError(q.Topic, err)
+		}
+		first, err := f.next(ctx)
+		return err == nil && offsetOf(first) > offset, err
+	})
+}

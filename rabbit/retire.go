@@ -1,0 +1,168 @@
+package rabbit
+
+import (
+	"slices"
+	"time"
+)
+
+// Until RabbitMQ 4.3, a message that a quorum queue has assigned to a consumer at
+// the moment of its cancel goes back with its count raised, and so loses an
+// attempt that nobody made. A consumer that has no credit left is assigned
+// nothing. So consumers are retired with their acks held back:
+//
+//   - Those that are exhausted are cancelled at once.
+//   - If messages trickle in, a stand-in of higher priority takes them while the
+//     others are cancelled. It has so little credit that it is soon exhausted.
+//   - If none has come for a while, they are cancelled, and a get finds and
+//     pardons one that came just then, unless another member is quicker.
+const (
+	quietPeriod  = 200 * time.Millisecond
+	trickleProbe = 50 * time.Millisecond
+	// retireTimeout bounds it all.
+	retireTimeout = 5 * time.Second
+)
+
+// retire cancels all of the source's consumers.
+func (s *plainSource) retire(in *intake) error {
+	s.mu.Lock()
+	for _, sub := range s.subs {
+		sub.frozen = true
+	}
+	s.mu.Unlock()
+	if s.broadcast != nil { // a classic queue has no such race
+		return s.cancelIf(in, func(*subscription) bool { return true })
+	}
+	began := time.Now()
+	before, since, stoodIn := s.survey(), began, false
+	for {
+		if err := s.cancelIf(in, (*subscription).exhausted); err != nil {
+			return err
+		}
+		now := s.survey()
+		if now.credit == 0 && now.consumers == 0 {
+			return nil
+		}
+		quietIn := time.Until(now.heard.Add(quietPeriod))
+		arrivals := before.credit - now.credit
+		var err error
+		switch overdue := time.Since(began) > retireTimeout; {
+		case quietIn <= 0 || overdue:
+			var quiet bool
+			if quiet, err = s.confirmQuiet(in, now); err == nil && (quiet || overdue) {
+				return s.cancelAndPardon(in, now.credit)
+			}
+		case !stoodIn && time.Since(since) >= trickleProbe && arrivals > 0:
+			if now.credit > 2*arrivals+1 {
+				stoodIn, err = true, s.standIn(in, arrivals+1)
+			}
+			before, since = now, time.Now()
+		default:
+			err = s.rest(s.hands.life, in, min(quietIn, trickleProbe))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// survey sums up the consumers.
+type survey struct {
+	consumers, credit int
+	heard             time.Time
+}
+
+func (s *plainSource) survey() (sum survey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, sub := range s.subs {
+		sum.consumers++
+		sum.credit += sub.credit - sub.open
+		if sub.heard.After(sum.heard) {
+			sum.heard = sub.heard
+		}
+	}
+	return sum
+}
+
+// cancelIf cancels the consumers that pick, called under the mutex, selects.
+func (s *plainSource) cancelIf(in *intake, pick func(*subscription) bool) error {
+	for {
+		s.mu.Lock()
+		i := slices.IndexFunc(s.subs, pick)
+		if i < 0 {
+			s.mu.Unlock()
+			return nil
+		}
+		sub := s.subs[i]
+		s.subs = slices.Delete(s.subs, i, i+1)
+		in.unsynced = 0
+		s.mu.Unlock()
+		if err := in.cancel(sub); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *plainSource) standIn(in *intake, credit int) error {
+	standIn := &subscription{credit: credit, frozen: true}
+	if err := s.consume(in, standIn, 1); err != nil {
+		return err
+	}
+	// The broker answers a consume before the queue has it. This waits for that,
+	// and for what the queue had sent to the others.
+	if _, err := in.inspect(s.queue); err != nil {
+		return err
+	}
+	return s.cancelIf(in, func(sub *subscription) bool { return sub != standIn && !standIn.exhausted() })
+}
+
+// confirmQuiet tells a quiet queue from a slow broker.
+func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
+	q, err := in.inspect(s.queue)
+	if err != nil {
+		return false, err
+	}
+	if q.Messages > 0 {
+		return false, s.rest(s.hands.life, in, trickleProbe)
+	}
+	return s.survey() == last, nil
+}
+
+func (s *plainSource) cancelAndPardon(in *intake, credit int) error {
+	if err := s.cancelIf(in, func(*subscription) bool { return true }); err != nil {
+		return err
+	}
+	// The broker answers a cancel before the queue has it, and takes a moment more
+	// to return what crossed it.
+	if _, err := in.inspect(s.queue); err != nil {
+		return err
+	}
+	for range credit {
+		m, err := in.get(s.queue)
+		if m == nil {
+			return err
+		}
+		// It cannot be a crashed member's, or one of the consumers would have had it.
+		crossed := pardon(m)
+		s.mu.Lock()
+		s.arrive(m)
+		s.mu.Unlock()
+		if !crossed {
+			break
+		}
+	}
+	return nil
+}
+
+// pardon takes the last return off a message's count, if the broker counted it.
+func pardon(m *held) bool {
+	d := &m.delivery
+	count := countOf(d.Headers[headerDeliveryCount])
+	if !d.Redelivered || count == 0 || d.Headers[headerAcquiredCount] != nil {
+		return false
+	}
+	d.Headers[headerDeliveryCount] = int64(count - 1)
+	again := m.in.holder.names.decode(d)
+	m.lease.Attempt, m.lease.Orphaned = again.Attempt, again.Orphaned
+	return true
+}
