@@ -23,6 +23,7 @@ type topic struct {
 	queues []*queue
 	routes map[string][]*group // by tag
 	turn   int                 // the queue of the last message with no key
+	spare  []message           // the unused part of the last block
 }
 
 // delayed is a message that waits for its DeliverAt, and is routed only then.
@@ -44,7 +45,7 @@ func (s *store) admit(m *driver.Outgoing) (*topic, error) {
 }
 
 func (s *store) publish(t *topic, out *driver.Outgoing) {
-	m := new(*out)
+	m := t.keep(out)
 	m.Mandatory = false // it instructs the send, and does not travel
 	if !m.DeliverAt.IsZero() && m.DeliverAt.After(time.Now()) {
 		s.postponed.add(&event[delayed]{value: delayed{t, m}}, time.Duration(m.DeliverAt.UnixNano()))
@@ -55,6 +56,21 @@ func (s *store) publish(t *topic, out *driver.Outgoing) {
 		now = time.Now()
 	}
 	t.route(m, now)
+}
+
+// keep copies a message to the heap. Small ones share a block, which lives as
+// long as any of them, so a waiting message can hold a few kilobytes more.
+func (t *topic) keep(out *driver.Outgoing) *message {
+	const block, smallBody = 8, 512
+	if len(out.Body) > smallBody || out.Headers != nil {
+		return new(*out)
+	}
+	if len(t.spare) == 0 {
+		t.spare = make([]message, block)
+	}
+	m := &t.spare[0]
+	*m, t.spare = *out, t.spare[1:]
+	return m
 }
 
 // route gives a message to the log, as stored at the given time, and to each
