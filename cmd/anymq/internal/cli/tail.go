@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"math"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/anymq/anymq/api"
+)
+
+const (
+	pollMessages = 256
+	// pollAwait is how often a reader of an idle log sees whether it should stop.
+	pollAwait = 100 * time.Millisecond
+	forever   = time.Duration(math.MaxInt64)
+)
+
+type tailer struct {
+	reader
+	from         position
+	toEnd        bool
+	tags, queues []string
+}
+
+func (a *app) tailCommand() *cobra.Command {
+	t := &tailer{reader: reader{printer: printer{app: a}}}
+	cmd := &cobra.Command{Use: "tail TOPIC", Short: "Print a topic's log, moving no offset", Args: takes(1, "TOPIC")}
+	cmd.Long = cmd.Short + ".\nThe topic must keep a log. Each queue is in order, and the queues are interleaved."
+	cmd.Example = `  anymq tail orders
+  anymq tail orders --from 15m --tag paid
+  anymq tail orders --to-end --json > orders.jsonl`
+	t.flags(cmd)
+	cmd.Flags().Var(&t.from, "from", "start at "+positionHelp+"; the default is last, or first with --to-end")
+	cmd.Flags().BoolVar(&t.toEnd, "to-end", false, "stop where the log ends now")
+	cmd.Flags().StringSliceVar(&t.tags, "tag", nil, "only these `tags`")
+	cmd.Flags().StringSliceVar(&t.queues, "queue", nil, "only these `queues`")
+	cmd.RunE = a.connected(t.run)
+	return cmd
+}
+
+func (t *tailer) run(ctx context.Context, args []string) error {
+	topic := args[0]
+	all, err := t.client.Queues(ctx, topic)
+	if err := cmp.Or(t.checkFormat(), err); err != nil {
+		return err
+	}
+	queues, err := pickQueues(all, t.queues)
+	if err != nil {
+		return err
+	}
+	if t.from.text == "" && !t.toEnd {
+		t.from.Position = api.Last()
+	}
+	var ends api.Offsets
+	if t.toEnd {
+		if ends, err = t.client.Locate(ctx, api.Last(), queues...); err != nil {
+			return err
+		}
+	}
+	var consumer api.PullConsumer
+	opts := api.PullOptions{
+		Subscriptions: []api.Subscription{{Topic: topic, Tags: t.tags}},
+		Name:          clientName, Start: t.from.Position, Await: pollAwait,
+		OnTruncated: func(_ context.Context, q api.Queue, wanted, first int64) {
+			t.status.Note("queue %s no longer keeps offset %d; going on from %d", q, wanted, first)
+		},
+	}
+	if !t.toEnd && len(t.queues) == 0 {
+		opts.OnQueuesChanged = func(ctx context.Context, _ string, now []api.Queue) { t.grow(ctx, consumer, now) }
+	}
+	if consumer, err = t.client.Pull(ctx, opts); err != nil {
+		return err
+	}
+	if err := consumer.Assign(ctx, queues...); err != nil {
+		return err
+	}
+	if t.from.Position == api.Last() && !t.toEnd {
+		t.status.Note("waiting for new messages of %s; --from shows older ones", topic)
+	}
+	defer t.track("read")()
+	return t.follow(ctx, consumer, ends, func(api.Offsets) error { return nil })
+}
+
+// grow reads the queues that the topic has gained, from their start.
+func (t *tailer) grow(ctx context.Context, consumer api.PullConsumer, now []api.Queue) {
+	before := consumer.Positions()
+	err := consumer.Assign(ctx, now...)
+	for _, q := range now {
+		if _, known := before[q]; !known && err == nil {
+			err = consumer.Seek(ctx, q, api.First())
+		}
+	}
+	if err != nil && ctx.Err() == nil {
+		t.status.Note("the topic has new queues, which are not shown: %v", err)
+	}
+}
+
+// follow prints records until the command should stop, or every queue is at its
+// end, if ends is set. After each poll it tells commit what it has written out.
+func (r *reader) follow(ctx context.Context, consumer api.PullConsumer, ends api.Offsets, commit func(api.Offsets) error) error {
+	for last := time.Now(); !r.full() && time.Since(last) < cmp.Or(r.idle, forever); {
+		if done, err := pauseAtEnds(consumer, ends); done || err != nil {
+			return err
+		}
+		records, err := consumer.Poll(ctx, pollMessages)
+		if err != nil {
+			return err
+		}
+		if len(records) == 0 {
+			continue
+		}
+		written, err := r.writeRecords(ctx, records, ends)
+		if len(written) > 0 {
+			err = cmp.Or(commit(written), err)
+		}
+		if err != nil {
+			return err
+		}
+		last = time.Now()
+	}
+	return nil
+}
+
+func pauseAtEnds(consumer api.PullConsumer, ends api.Offsets) (all bool, err error) {
+	if ends == nil {
+		return false, nil
+	}
+	var ended []api.Queue
+	for q, offset := range consumer.Positions() {
+		if offset >= ends[q] {
+			ended = append(ended, q)
+		}
+	}
+	return len(ended) == len(ends), consumer.Pause(ended...)
+}
+
+// writeRecords returns the offsets after the records that it has written out. An
+// interrupt does not wait long for a blocked write, which ends with the process.
+func (r *reader) writeRecords(ctx context.Context, records []*api.Record, ends api.Offsets) (api.Offsets, error) {
+	var written sync.Map
+	result := make(chan error, 1)
+	go func() {
+		for _, record := range records {
+			if r.full() || ctx.Err() != nil {
+				break
+			}
+			if ends != nil && record.Offset >= ends[record.Queue] {
+				continue
+			}
+			if err := r.record(record); err != nil {
+				result <- err
+				return
+			}
+			written.Store(record.Queue, record.Offset+1)
+			r.written.Add(1)
+		}
+		result <- nil
+	}()
+	patience, cancel := outlive(ctx)
+	defer cancel()
+	var err error
+	select {
+	case err = <-result:
+	case <-patience.Done():
+		err = ctx.Err()
+	}
+	offsets := api.Offsets{}
+	for q, offset := range written.Range {
+		offsets[q.(api.Queue)] = offset.(int64)
+	}
+	return offsets, err
+}
+
+func isFile(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode().IsRegular()
+}

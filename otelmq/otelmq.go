@@ -1,0 +1,122 @@
+// Package otelmq gives anymq spans and metrics by OpenTelemetry's messaging
+// conventions. The trace context travels in a message's headers, so it lasts through
+// retries, dead letters, redrives, transactions and the outbox.
+package otelmq
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
+	"go.opentelemetry.io/otel/semconv/v1.44.0/messagingconv"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/driver"
+)
+
+const scope = "github.com/anymq/anymq/otelmq"
+
+// Options configure a [Telemetry]. The zero value works.
+type Options struct {
+	// TracerProvider and MeterProvider default to the global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	// Propagator writes and reads the headers. The default is the global one if
+	// that is set when New is called, and otherwise W3C Trace Context and Baggage.
+	Propagator propagation.TextMapPropagator
+	// Attributes are added to every span and measurement. They replace those that
+	// come from the URL.
+	Attributes []attribute.KeyValue
+}
+
+// Telemetry instruments the clients of one broker. It is safe for concurrent use.
+type Telemetry struct {
+	tracer     trace.Tracer
+	propagator propagation.TextMapPropagator
+	common     []attribute.KeyValue
+
+	sent, consumed             metric.Int64Counter
+	operationTime, processTime metric.Float64Histogram
+}
+
+// New returns the telemetry for the broker at url, from which it takes only the kind
+// of broker and the first address. url may be empty, as for a client made by
+// [anymq.New], and opts may be nil.
+func New(url string, opts *Options) (*Telemetry, error) {
+	o := *cmp.Or(opts, &Options{})
+	common, err := describeBroker(url)
+	if err != nil {
+		return nil, err
+	}
+	if o.TracerProvider == nil {
+		o.TracerProvider = otel.GetTracerProvider()
+	}
+	if o.MeterProvider == nil {
+		o.MeterProvider = otel.GetMeterProvider()
+	}
+	if o.Propagator == nil {
+		if o.Propagator = otel.GetTextMapPropagator(); len(o.Propagator.Fields()) == 0 {
+			o.Propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
+		}
+	}
+	t := &Telemetry{
+		tracer:     o.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		propagator: o.Propagator,
+		common:     slices.Concat(common, o.Attributes),
+	}
+	if err := t.makeInstruments(o.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))); err != nil {
+		return nil, fmt.Errorf("otelmq: %w", err)
+	}
+	return t, nil
+}
+
+func (t *Telemetry) makeInstruments(meter metric.Meter) error {
+	// The conventions' advice; the SDK's default buckets suit milliseconds.
+	seconds := metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+	sent, sentErr := messagingconv.NewClientSentMessages(meter)
+	consumed, consumedErr := messagingconv.NewClientConsumedMessages(meter)
+	operation, operationErr := messagingconv.NewClientOperationDuration(meter, seconds)
+	process, processErr := messagingconv.NewProcessDuration(meter, seconds)
+	t.sent, t.consumed, t.operationTime, t.processTime = sent.Inst(), consumed.Inst(), operation.Inst(), process.Inst()
+	return errors.Join(sentErr, consumedErr, operationErr, processErr)
+}
+
+var systems = map[string]string{
+	"amqp": "rabbitmq", "amqps": "rabbitmq", "rocketmqs": "rocketmq", "mem": "memory",
+}
+
+func describeBroker(url string) ([]attribute.KeyValue, error) {
+	if url == "" {
+		return []attribute.KeyValue{semconv.MessagingSystemKey.String("anymq")}, nil
+	}
+	cfg, err := driver.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	attrs := []attribute.KeyValue{semconv.MessagingSystemKey.String(cmp.Or(systems[cfg.Scheme], cfg.Scheme))}
+	if host, digits, err := net.SplitHostPort(cfg.Addrs[0]); err == nil {
+		port, _ := strconv.Atoi(digits) // ParseURL has checked it
+		attrs = append(attrs, semconv.ServerAddress(host), semconv.ServerPort(port))
+	}
+	return attrs, nil
+}
+
+// Instrument returns a copy of opts, which may be nil, whose client reports every
+// send and every call of a Push handler. Its middleware comes first, so the spans
+// cover the application's own.
+func (t *Telemetry) Instrument(opts *anymq.Options) *anymq.Options {
+	o := *cmp.Or(opts, &anymq.Options{})
+	o.SendMiddleware = slices.Insert(slices.Clone(o.SendMiddleware), 0, t.send)
+	o.Middleware = slices.Insert(slices.Clone(o.Middleware), 0, t.handle)
+	o.BatchMiddleware = slices.Insert(slices.Clone(o.BatchMiddleware), 0, t.handleBatch)
+	return &o
+}
