@@ -68,7 +68,7 @@ func aDeletedTopicLeavesNothing(f *fixture) {
 }
 
 func purgeDropsOneGroupsBacklog(f *fixture) {
-	f.declareBilling()
+	f.declareTopic(api.Topic{Name: orders, Queues: 2}, subscribed(billing, orders))
 	f.bury("dead")
 	f.declare(ordered(subscribed("packing", orders)), subscribed(shipping, orders), pulled(subscribed(audit, orders)))
 	old := f.sendKeyed(10, 2)

@@ -223,9 +223,19 @@ func pulled(g api.Group) api.Group {
 	return g
 }
 
+// declare gives the new topics of ordered and Pull groups one queue, because each costs a broker much to create. Clauses
+// that need more say so.
 func (f *fixture) declare(groups ...api.Group) {
 	f.Helper()
-	require.NoError(f, f.client.Declare(f.ctx, api.Topology{Groups: groups}), "declare groups")
+	topology := api.Topology{Groups: groups}
+	for _, g := range groups {
+		for _, sub := range g.Subscriptions {
+			if topic := (api.Topic{Name: sub.Topic, Queues: 1}); (g.Ordered || g.Pull) && !slices.Contains(topology.Topics, topic) {
+				topology.Topics = append(topology.Topics, topic)
+			}
+		}
+	}
+	require.NoError(f, f.client.Declare(f.ctx, topology), "declare groups")
 }
 
 func (f *fixture) declareTopic(topic api.Topic, groups ...api.Group) {

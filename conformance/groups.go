@@ -232,12 +232,9 @@ func attemptRisesWithEachFailure(f *fixture) {
 	f.send("order")
 	// Each failure is another process's, so the count can only have come from the broker.
 	for attempt := 1; attempt <= 3; attempt++ {
-		client := f.open(anymq.Options{})
-		m := f.push(client, api.PushOptions{Retry: retryEvery(f.tick, 0)}, failing)
-		first := m.awaitCount(1)[0]
-		m.stop()
-		f.inTime(first.at.Add(f.tick), "stop within the backoff")
-		assert.Equal(f, []int{attempt}, m.attemptsOf("order"), "the attempts seen")
+		j := f.journal()
+		j.failOnce(f.open(anymq.Options{}), quickRetry(0))
+		assert.Equal(f, []int{attempt}, j.attemptsOf("order"), "the attempts seen")
 	}
 }
 
@@ -262,7 +259,7 @@ func attemptRisesWithACrash(f *fixture) {
 	})
 	m.awaitCount(2)
 	crash()
-	f.inTime(m.all()[1].at.Add(f.tick), "crash within the lease")
+	f.inTime(m.all()[1].at.Add(f.shortLease()), "crash within the lease")
 	assert.Equal(f, 3, f.receiveOne(f.simple(f.client, api.SimpleOptions{}), long).Attempt, "the attempt after a failure and a crash")
 }
 

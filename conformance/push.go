@@ -217,6 +217,7 @@ func prefetchCanChangeWhileRunning(f *fixture) {
 func messagesPastMaxAgeAreDeadLettered(f *fixture) {
 	f.declareBilling()
 	maxAge := 2*f.tick + f.caps.Lateness
+	f.prepareDelays(maxAge)
 	// Age counts from when a message was due, so a delay does not use it up.
 	due := time.Now().Add(maxAge + f.moment())
 	f.sendMessages(order("old"), delayed("just due", due))

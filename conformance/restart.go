@@ -54,6 +54,7 @@ const acrossTheKill = 15 * time.Second
 func aDelaySurvivesARestart(f *fixture) {
 	f.declareBilling()
 	m := f.push(f.client, api.PushOptions{Lease: f.shortLease()}, nil)
+	f.prepareDelays(acrossTheKill)
 	f.awaitKillTurn()
 	due := time.Now().Add(acrossTheKill).Truncate(time.Millisecond)
 	f.sendMessages(delayed("delayed", due))
@@ -64,16 +65,16 @@ func aDelaySurvivesARestart(f *fixture) {
 
 func backoffSurvivesARestart(f *fixture) {
 	f.declareBilling()
+	f.prepareDelays(acrossTheKill)
+	f.send("order")
 	f.awaitKillTurn()
-	failed := f.push(f.client, api.PushOptions{Lease: f.shortLease(), Retry: retryEvery(acrossTheKill, 0)}, failing)
-	failed.await(f.send("order")...)
-	failed.stop()
+	failed := f.journal().failOnce(f.client, retryEvery(acrossTheKill, 0))
 	f.killBroker()
 	f.restartBroker()
 
 	// The kill may undo the ack of the original, which then comes as a duplicate; the retry must come as well.
 	m := f.push(f.client, api.PushOptions{}, nil)
-	due := failed.all()[0].at.Add(acrossTheKill - clockGrain)
+	due := failed.Add(acrossTheKill - clockGrain)
 	f.eventually(func() error {
 		for _, s := range m.all() {
 			if s.Attempt >= 2 && !s.at.Before(due) {

@@ -241,6 +241,7 @@ func backoffFollowsThePolicy(f *fixture) {
 	f.declareBilling()
 	f.send("order")
 	first, later := 300*time.Millisecond, 1300*time.Millisecond
+	f.prepareDelays(later)
 	m := f.push(f.client, api.PushOptions{Retry: api.Retry{MaxDeliveries: 4, Backoff: []time.Duration{first, later}}}, failing)
 	f.assertBackoffs(m.awaitCount(4), first, later, later)
 }
@@ -248,12 +249,14 @@ func backoffFollowsThePolicy(f *fixture) {
 func theDefaultBackoffGrows(f *fixture) {
 	f.declareBilling()
 	f.send("order")
+	f.prepareDelays(2 * time.Second)
 	f.assertBackoffs(f.push(f.client, api.PushOptions{}, failing).awaitCount(3), time.Second, 2*time.Second)
 }
 
 func retryAfterOverridesThePolicy(f *fixture) {
 	f.declareBilling()
 	f.send("order")
+	f.prepareDelays(f.tick)
 	m := f.push(f.client, api.PushOptions{Retry: retryEvery(long, 0)}, onFirstAttempt(func(context.Context, *api.Delivery) error {
 		return fmt.Errorf("wrapped: %w", api.RetryAfter(f.tick, errHandler))
 	}))
@@ -267,18 +270,31 @@ func backoffHoldsNoWorkerOrSlot(f *fixture) {
 	m.expectExactly(f.send(numbered("waiting", 10)...)...)
 }
 
+// failOnce runs a consumer that fails one message and stops, and returns a time just before the failure.
+func (j *journal) failOnce(client *anymq.Client, retry api.Retry) time.Time {
+	j.f.Helper()
+	before, paused := len(j.ids()), j.f.gate()
+	m := j.push(client, api.PushOptions{Retry: retry, Lease: j.f.timeout / 2}, func(context.Context, *api.Delivery) error {
+		<-paused.opened
+		return errHandler
+	})
+	j.awaitCount(before + 1)
+	m.Pause()
+	failed := time.Now()
+	paused.open()
+	m.stop()
+	return failed
+}
+
 func backoffOutlivesItsConsumer(f *fixture) {
 	f.declareBilling()
 	f.send("order")
 	client, backoff := f.open(anymq.Options{}), 3*f.tick
 	j := f.journal()
-	m := j.push(client, api.PushOptions{Retry: retryEvery(backoff, 0)}, failing)
-	first := j.awaitCount(1)[0]
-	m.stop()
+	failed := j.failOnce(client, retryEvery(backoff, 0))
 	require.NoError(f, client.Close(f.ctx))
-	f.inTime(first.at.Add(backoff), "stop within the backoff")
 
 	j.push(f.client, api.PushOptions{}, nil)
-	f.assertBackoffs(j.awaitCount(2), backoff)
+	assert.GreaterOrEqual(f, j.awaitCount(2)[1].at.Sub(failed), backoff-clockGrain, "the retry came early")
 	assert.Equal(f, []int{1, 2}, j.attemptsOf("order"))
 }

@@ -287,6 +287,7 @@ func expiring(id string, at time.Time) api.Message {
 
 func delayedMessagesComeWhenDue(f *fixture) {
 	f.declareBilling()
+	f.prepareDelays(long)
 	m := f.push(f.client, api.PushOptions{}, nil)
 	// The longest goes first, so that a broker that delays in one line would keep the others behind it.
 	ms := []api.Message{delayed("distant", time.Now().Add(long))}
@@ -312,7 +313,9 @@ func aPastDeliverAtIsNoDelay(f *fixture) {
 }
 
 func aDelayedMessageReachesEveryKindOfGroup(f *fixture) {
-	f.declare(tagged(billing, orders, "eu"), ordered(tagged(shipping, orders, "eu")), pulled(tagged(audit, orders, "eu")))
+	f.declareTopic(api.Topic{Name: orders, Queues: 2},
+		tagged(billing, orders, "eu"), ordered(tagged(shipping, orders, "eu")), pulled(tagged(audit, orders, "eu")))
+	f.prepareDelays(2 * f.tick)
 	members := f.push(f.client, api.PushOptions{Groups: []api.PushGroup{{Name: billing}, {Name: shipping}}}, nil)
 	pull := f.pull(f.client, api.PullOptions{})
 	due := time.Now().Add(2 * f.tick).Truncate(time.Millisecond)
@@ -360,10 +363,11 @@ func expiredMessagesAreDeadLettered(f *fixture) {
 
 func aMessageCanExpireDuringItsBackoff(f *fixture) {
 	f.declareBilling()
-	m := f.push(f.client, api.PushOptions{Retry: retryEvery(2*f.tick+clockGrain, 5)}, failing)
+	m := f.push(f.client, api.PushOptions{Retry: retryEvery(2*f.tick+clockGrain, 5)}, only("brief", failing))
+	m.await(f.send("first")...)
 	f.sendMessages(expiring("brief", time.Now().Add(2*f.tick)))
 	dead := f.expectDead(billing, "brief")[0]
-	if len(m.ids()) == 0 {
+	if len(m.of("brief")) == 0 {
 		f.inTime(dead.ExpiresAt, "deliver a message before it expired")
 	}
 	assert.Equal(f, api.ReasonExpired, dead.Reason)

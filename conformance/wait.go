@@ -85,6 +85,14 @@ func (f *fixture) assertDue(due, came time.Time, what string) {
 	assert.LessOrEqual(f, late, f.caps.Lateness+f.slack(), "%s came later than the stated lateness of %v", what, f.caps.Lateness)
 }
 
+// prepareDelays is for clauses that time a delay. A backend may set up what delays need when one is first used, and
+// that is no part of its lateness.
+func (f *fixture) prepareDelays(longest time.Duration) {
+	f.Helper()
+	f.declareTopic(api.Topic{Name: "warm-up", Queues: 1})
+	f.sendMessages(api.Message{Topic: "warm-up", DeliverAt: time.Now().Add(longest + f.tick)})
+}
+
 // A call is a function that runs in the background.
 type call struct {
 	ended chan struct{}
