@@ -61,7 +61,7 @@ func (h *holder) vet(ctx context.Context, sends []driver.Outgoing) ([]parcel, er
 			return nil, fmt.Errorf("%w: no group or log takes tag %q of topic %q", api.ErrUnroutable, m.Tag, m.Topic)
 		}
 		h.wrap(&parcels[i], m)
-		if err := h.readyDelay(ctx, &parcels[i]); err != nil {
+		if err := h.planDelay(ctx, &parcels[i]); err != nil {
 			return nil, err
 		}
 	}

@@ -195,12 +195,12 @@ func (c *courier) check(to destination) error {
 	return err
 }
 
-// prepare refuses a parcel that cannot be written, and readies its delay levels.
+// prepare refuses a parcel that cannot be written, and plans its delay.
 func (c *courier) prepare(p *parcel) error {
 	if frame := c.ch.Conn.FrameMax(); frame < 128<<10 && sizeOf(p.msg.Headers) > frame-min(frameMargin, frame/4) {
 		return fmt.Errorf("%w: the headers do not fit the broker's frame_max of %d", api.ErrTooLarge, frame)
 	}
-	return c.readyDelay(c.crew.life, p)
+	return c.planDelay(c.crew.life, p)
 }
 
 // land finishes the parcels that are confirmed.

@@ -237,7 +237,7 @@ func (b *broker) Remove(ctx context.Context, r driver.Removal) error {
 			return err
 		}
 		b.cascade.forget()
-		return s.destroy(slices.DeleteFunc(slices.Concat(b.names.cascade(0, levelCount).all(), b.names.foundation().all()),
+		return s.destroy(slices.DeleteFunc(slices.Concat(b.names.cascade(allLevels).all(), b.names.foundation().all()),
 			func(o object) bool { return o.kind >= queueBinding })...)
 	})
 }

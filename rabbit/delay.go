@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/anymq/anymq/api"
 )
 
 // A queue expires only the message at its head, so each delay needs a queue whose
@@ -17,37 +19,61 @@ import (
 const (
 	tickMillis = 16
 	levelCount = 25 // the top one waits longer than api.MaxDelay
+	allLevels  = 1<<levelCount - 1
+	// Each digit is a hop, so a delay may be an eighth longer to save some, up to
+	// this many ticks.
+	maxSlack = 8
 )
 
 func levelMillis(level int) int64 { return tickMillis << level }
 
-// ticksFor rounds a delay up. The broker counts whole milliseconds, so each level
-// may let a message go up to one early.
-func ticksFor(delay time.Duration) uint32 {
-	const most = 1<<levelCount - 1
+// levelsFor returns a set of levels that together wait at least delay. As a
+// number, it is that wait in ticks.
+func levelsFor(delay time.Duration) uint32 {
 	millis := int64((delay-1)/time.Millisecond) + 1
-	ticks := uint32(min((millis+tickMillis-1)/tickMillis, most))
-	for ticks < most && int64(ticks)*tickMillis-int64(bits.OnesCount32(ticks)) < millis {
-		ticks++
+	least := uint32(min((millis+tickMillis-1)/tickMillis, allLevels))
+	// The broker counts whole milliseconds, so each level may be up to one short.
+	for least < allLevels && int64(least)*tickMillis-int64(bits.OnesCount32(least)) < millis {
+		least++
 	}
-	return ticks
+	best := least
+	for ticks := least; ticks <= min(least+min(least/8+1, maxSlack), allLevels); ticks++ {
+		if bits.OnesCount32(ticks) < bits.OnesCount32(best) {
+			best = ticks
+		}
+	}
+	return best
 }
 
-// cascade returns the objects of the levels in [from, to).
-func (n names) cascade(from, to int) *layout {
-	l := n.newLayout()
-	if from == 0 {
-		// A level stalls on messages that reach no queue, as when nobody subscribes.
-		// So they all reach this one too, which drops them.
-		l.addQueue(n.sink(), amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMaxLenArg: int64(0)})
-		l.bind(queueBinding, n.sink(), n.router(), n.sink())
+// roundUpTo returns the least set of the available levels that waits as long as
+// wanted, or 0 if there is none.
+func roundUpTo(available, wanted uint32) uint32 {
+	for wanted&^available != 0 && wanted <= available {
+		absent := uint32(1) << (bits.Len32(wanted&^available) - 1)
+		wanted = wanted&^(absent-1) + absent
 	}
-	for level := from; level < to; level++ {
+	if wanted > available {
+		return 0
+	}
+	return wanted
+}
+
+// cascade returns the objects that a message needs to pass through some levels.
+func (n names) cascade(levels uint32) *layout {
+	l := n.newLayout()
+	// A level stalls on messages that reach no queue, as when nobody subscribes. So
+	// they all reach this one too, which drops them.
+	l.addQueue(n.sink(), amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMaxLenArg: int64(0)})
+	l.bind(queueBinding, n.sink(), n.router(), n.sink())
+	for level := range bits.Len32(levels) {
 		name, below := n.delay(level), n.router()
 		if level > 0 {
 			below = n.delay(level - 1)
 		}
 		l.addExchange(name, amqp.ExchangeDirect, amqp.Table{"alternate-exchange": below})
+		if levels>>level&1 == 0 {
+			continue
+		}
 		l.addQueue(name, amqp.Table{
 			amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: levelMillis(level), "x-dead-letter-exchange": below,
 			// Without both, a broker's crash loses the messages between two levels.
@@ -61,69 +87,77 @@ func (n names) cascade(from, to int) *layout {
 // cascade declares the levels as a client first needs them.
 type cascade struct {
 	declaring turn
-	// levels counts those that are known to exist.
-	levels atomic.Int32
+	// levels holds those that are known to exist.
+	levels atomic.Uint32
 }
 
 func (c *cascade) forget() { c.levels.Store(0) }
 
-// readyDelay makes sure of the levels that a parcel may pass through.
-func (b *broker) readyDelay(ctx context.Context, p *parcel) error {
-	if p.due.IsZero() {
-		return nil
-	}
-	c, delay := &b.cascade, time.Until(p.due)
-	if delay <= 0 {
+// planDelay chooses the levels that a parcel is to pass through, if it is sent now.
+func (b *broker) planDelay(ctx context.Context, p *parcel) error {
+	if p.levels = 0; p.due.IsZero() || time.Until(p.due) <= 0 {
 		return nil
 	}
 	if b.names.attached() {
 		return errAttached("send with DeliverAt")
 	}
-	needed := bits.Len32(ticksFor(delay))
-	if int(c.levels.Load()) >= needed {
+	if p.levels = levelsFor(time.Until(p.due)); p.levels&^b.cascade.levels.Load() == 0 {
 		return nil
 	}
-	_, err := ask(ctx, b, func(ctx context.Context, s *session) (struct{}, error) {
-		if err := c.declaring.take(ctx); err != nil {
-			return struct{}{}, err
-		}
-		defer c.declaring.give()
-		have := int(c.levels.Load())
-		if have >= needed {
-			return struct{}{}, nil
-		}
+	if err := b.declareLevels(ctx, p.levels); err != nil {
+		return err
+	}
+	// That took time, and fewer of the levels may now do.
+	if left := time.Until(p.due); left <= 0 {
+		p.levels = 0
+	} else if fewer := roundUpTo(b.cascade.levels.Load(), levelsFor(left)); fewer != 0 {
+		p.levels = min(p.levels, fewer)
+	}
+	return nil
+}
+
+func (b *broker) declareLevels(ctx context.Context, levels uint32) error {
+	c := &b.cascade
+	if c.declaring.take(ctx) != nil {
+		return interrupted(ctx, api.ErrUnavailable, nil)
+	}
+	defer c.declaring.give()
+	have := c.levels.Load()
+	if levels&^have == 0 {
+		return nil
+	}
+	known := b.names.cascade(have)
+	objects := b.names.cascade(levels).pick(func(o object) bool { return have == 0 || !known.has(o) })
+	_, err := ask(ctx, b, func(_ context.Context, s *session) (struct{}, error) {
 		// Without the router the namespace has been removed, and must stay so.
 		if err := s.findExchange(b.names.router()); missing(err) {
 			return struct{}{}, errTargetGone
 		}
-		err := s.create(b.names.cascade(have, needed).all()...)
-		if err == nil {
-			c.levels.CompareAndSwap(int32(have), int32(needed))
-		}
-		return struct{}{}, err
+		return struct{}{}, s.create(objects...)
 	})
+	if err == nil {
+		c.levels.CompareAndSwap(have, have|levels)
+	}
 	return err
 }
 
-// address returns the exchange to publish a parcel to now, and sets its extra
-// routing keys: its slot, and its way through the cascade if it is not yet due.
+// address returns the exchange to publish a parcel to, and sets its extra routing
+// keys: its slot, and its way through the cascade.
 func (n names) address(p *parcel) (exchange string) {
 	exchange, routes := p.to.exchange, p.slot
-	if p.to.delayed {
-		if delay := time.Until(p.due); delay > 0 {
-			ticks := ticksFor(delay)
-			routes = append([]any{exchange, n.sink()}, p.slot...)
-			for level := range bits.Len32(ticks) {
-				if ticks>>level&1 == 1 {
-					exchange = n.delay(level)
-					routes = append(routes, exchange)
-				}
+	if p.levels != 0 {
+		routes = append([]any{exchange, n.sink()}, p.slot...)
+		for level := range bits.Len32(p.levels) {
+			if p.levels>>level&1 == 1 {
+				exchange = n.delay(level)
+				routes = append(routes, exchange)
 			}
 		}
-		delete(p.msg.Headers, headerRoutes)
 	}
 	if len(routes) > 0 {
 		p.msg.Headers[headerRoutes] = routes
+	} else {
+		delete(p.msg.Headers, headerRoutes)
 	}
 	return exchange
 }

@@ -45,6 +45,7 @@ type parcel struct {
 	key       string
 	slot      []any
 	due       time.Time
+	levels    uint32
 	mandatory bool
 	msg       amqp.Publishing
 
