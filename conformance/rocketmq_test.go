@@ -1,0 +1,11 @@
+package conformance_test
+
+import (
+	"testing"
+
+	"github.com/anymq/anymq/conformance"
+	"github.com/anymq/anymq/internal/testbroker"
+	_ "github.com/anymq/anymq/rocketmq"
+)
+
+func TestRocketMQ(t *testing.T) { conformance.Run(t, harness(t, testbroker.RocketMQ)) }

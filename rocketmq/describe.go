@@ -1,0 +1,91 @@
+package rocketmq
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/rocketmq/internal/format"
+	"github.com/anymq/anymq/rocketmq/internal/transport"
+)
+
+func (b *backend) Describe(ctx context.Context, ref driver.Ref) (driver.State, error) {
+	if ref.Group == "" {
+		l, err := b.layoutNow(ctx, ref.Topic)
+		if err != nil {
+			return driver.State{}, err
+		}
+		return driver.State{Queues: l.queues(ref.Topic)}, nil
+	}
+	g, err := b.groupNow(ctx, ref.Group)
+	if err != nil {
+		return driver.State{}, err
+	}
+	state := driver.State{Group: g.Group(g.name)}
+	if ref.Stats {
+		state.Stats, err = retried(ctx, b.tasks, func(ctx context.Context) (api.Stats, error) { return b.stats(ctx, g) })
+	}
+	return state, err
+}
+
+// layoutNow reads a topic's layout, and waits through an outage.
+func (b *backend) layoutNow(ctx context.Context, topic string) (*layout, error) {
+	now := time.Now()
+	return retried(ctx, b.tasks, func(ctx context.Context) (*layout, error) { return b.layout(topic).since(ctx, now) })
+}
+
+func (b *backend) stats(ctx context.Context, g *group) (api.Stats, error) {
+	stats := api.Stats{Backlog: new(int64)}
+	for _, sub := range g.feeds() {
+		n, err := b.backlog(ctx, g, sub)
+		if err != nil && !errors.Is(err, api.ErrUnknownTopic) {
+			return api.Stats{}, err
+		}
+		*stats.Backlog += n
+	}
+	if g.Kind == format.Pull {
+		return stats, nil
+	}
+	logs, err := b.openDeadLogs(ctx, g)
+	stats.DeadLetters = new(int64)
+	for _, log := range logs {
+		*stats.DeadLetters += log.end - log.next - int64(len(log.removed))
+	}
+	return stats, err
+}
+
+// backlog counts the offsets that a feed has yet to pass, whatever their tags.
+func (b *backend) backlog(ctx context.Context, g *group, sub format.Subscription) (int64, error) {
+	l, err := b.feedLayout(ctx, g, sub, time.Now())
+	if err == nil {
+		err = l.settle(ctx)
+	}
+	if err != nil {
+		return 0, err
+	}
+	consumer, queues := g.consumerName(sub), slices.Clone(l.read)
+	for _, broker := range l.brokers() {
+		for _, topic := range format.RevivedTopics(consumer, g.storedTopic(sub)) {
+			// Asking for the offsets of a topic that is not there leaves a trace.
+			if p, _ := broker.Topic(ctx, topic); p.ReadQueues > 0 {
+				queues = append(queues, queue{Queue: transport.Queue{Topic: topic}, broker: broker})
+			}
+		}
+	}
+	var total atomic.Int64
+	err = each(queues, func(i int, q queue) error {
+		first, firstErr := q.broker.FirstOffset(ctx, q.Queue)
+		committed, committedErr := q.broker.Committed(ctx, consumer, q.Queue)
+		end, endErr := q.broker.EndOffset(ctx, q.Queue)
+		if i < len(l.read) {
+			first = max(first, sub.Start(q.broker.Name(), q.ID))
+		}
+		total.Add(max(end-max(first, committed), 0))
+		return errors.Join(firstErr, committedErr, endErr)
+	})
+	return total.Load(), err
+}

@@ -1,0 +1,144 @@
+// Package transport is the seam between the RocketMQ backend and a wire
+// protocol. It speaks in the broker's operations, not in request codes.
+//
+// Every call makes one attempt, and returns when its context ends. An error
+// wraps a sentinel of package api: ErrUnavailable or ErrUnknownOutcome if
+// trying again may help. Names are the broker's own.
+package transport
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// These say more about an error, beside its sentinel.
+var (
+	// ErrDown means that there is no connection to the server.
+	ErrDown = errors.New("no connection")
+	// ErrBusy means flow control, or a store that takes no writes for now.
+	ErrBusy = errors.New("broker is busy")
+	// ErrFailed means that the broker failed for a reason that has no code.
+	ErrFailed = errors.New("broker failed")
+	// ErrLagging means that a send was stored, but not flushed or replicated as
+	// the broker's settings demand.
+	ErrLagging = errors.New("flush or replica is lagging")
+)
+
+// MaxPop is the most messages that one Pop or Pull returns.
+const MaxPop = 32
+
+// Cluster is a set of name servers and the brokers that they list.
+type Cluster interface {
+	// Brokers lists every broker seen so far, by name, after asking for news.
+	Brokers(ctx context.Context) []Broker
+	// Broker returns the broker of that name, which is down if there is none.
+	Broker(name string) Broker
+	// Route says where a topic's queues are, leaving out brokers that are down.
+	// It is empty for a topic that no name server knows.
+	Route(ctx context.Context, topic string) ([]Placement, error)
+	// DropRoute makes the name servers forget a deleted topic.
+	DropRoute(ctx context.Context, topic string) error
+	// Ping makes a round trip to any broker.
+	Ping(ctx context.Context) error
+	// Close ends every call and session, and waits for its goroutines.
+	Close()
+}
+
+// Placement is one broker's part of a topic.
+type Placement struct {
+	Broker      string
+	ReadQueues  int
+	WriteQueues int
+	Writable    bool
+	// System marks a topic that the broker made for itself.
+	System bool
+}
+
+// Broker is one master. Its connection is redialled in the background.
+type Broker interface {
+	Name() string
+	// Up reports whether there is a connection, or the first is being made.
+	Up() bool
+	// Reconnects counts the connections made after the first.
+	Reconnects() int
+
+	// Send stores the messages in one queue, all or none.
+	Send(ctx context.Context, q Queue, ms []Outgoing) error
+	// Pull reads from an offset. At the end of the queue it waits up to wait.
+	Pull(ctx context.Context, group string, q Queue, offset int64, limit int, wait time.Duration) (Pulled, error)
+	// Join opens a connection of its own, with which a membership ends. The
+	// changed function must not block.
+	Join(ctx context.Context, changed func()) (Session, error)
+
+	Leases
+	Offsets
+	Members
+	Admin
+}
+
+// Leases are the POP operations. The broker answers stale handles with success.
+type Leases interface {
+	// Await waits until a Pop would find a message, and takes none.
+	Await(ctx context.Context, feed Feed, wait time.Duration) (bool, error)
+	// Pop takes messages without waiting.
+	Pop(ctx context.Context, req PopRequest) (Popped, error)
+	Ack(ctx context.Context, hs []Handle) error
+	// Hide restarts a message's invisible time, and voids the old handle. With
+	// free, brokers from 5.5 on do not count the delivery if that time runs out.
+	Hide(ctx context.Context, h Handle, d time.Duration, free bool) (Handle, error)
+	// Bury copies a message to the broker's own dead-letter topic of the group.
+	Bury(ctx context.Context, group string, logOffset int64) error
+}
+
+// Offsets are the operations on a queue's and a group's offsets.
+type Offsets interface {
+	// Settle waits until the queues show every message confirmed so far.
+	Settle(ctx context.Context) error
+	FirstOffset(ctx context.Context, q Queue) (int64, error)
+	EndOffset(ctx context.Context, q Queue) (int64, error)
+	OffsetAt(ctx context.Context, q Queue, t time.Time) (int64, error)
+	// Committed returns -1 if the group has no offset.
+	Committed(ctx context.Context, group string, q Queue) (int64, error)
+	// Commit stores any value that is not negative, for any queue number.
+	Commit(ctx context.Context, group string, q Queue, offset int64) error
+	// Skip moves a group that pops to an offset; -1 is the end.
+	Skip(ctx context.Context, group string, q Queue, offset int64) error
+}
+
+// Members are the operations on a group's members and its queue locks.
+type Members interface {
+	// Announce lists the connection as a member, for two minutes or until it ends.
+	Announce(ctx context.Context, m Member) error
+	Withdraw(ctx context.Context, m Member) error
+	Members(ctx context.Context, group string) ([]string, error)
+	// Lock takes or renews locks for a minute, and returns those it got.
+	Lock(ctx context.Context, group, owner string, qs []Queue) ([]Queue, error)
+	Unlock(ctx context.Context, group, owner string, qs []Queue) error
+}
+
+// Session is a connection that is never redialled.
+type Session interface {
+	Offsets
+	Members
+	Close()
+}
+
+// Admin creates, reads and deletes topics and groups.
+type Admin interface {
+	// Topic returns no queues for a topic that is not there.
+	Topic(ctx context.Context, name string) (Placement, error)
+	PutTopic(ctx context.Context, name string, p Placement) error
+	DeleteTopic(ctx context.Context, name string) error
+	Topics(ctx context.Context) ([]string, error)
+
+	// HasGroup, unlike most requests, does not make the broker create the group.
+	HasGroup(ctx context.Context, name string) (bool, error)
+	Group(ctx context.Context, name string) (Group, error)
+	PutGroup(ctx context.Context, g Group) error
+	// DeleteGroup deletes the group's offsets too.
+	DeleteGroup(ctx context.Context, name string) error
+	Groups(ctx context.Context) ([]Group, error)
+	// GroupTopics lists the topics in which the group has offsets.
+	GroupTopics(ctx context.Context, name string) ([]string, error)
+}

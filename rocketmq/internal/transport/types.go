@@ -1,0 +1,125 @@
+package transport
+
+import "time"
+
+// Queue is a topic's queue on one broker.
+type Queue struct {
+	Topic string
+	ID    int
+}
+
+// Outgoing is a message to store. Its body is never empty.
+type Outgoing struct {
+	// Properties are in the broker's stored form: name, 0x01, value, 0x02.
+	Properties []byte
+	Body       []byte
+}
+
+// Codec is how a producer compressed a body.
+type Codec int
+
+// The codecs. Any other value is one that is newer than this package.
+const (
+	Plain Codec = iota
+	LZ4
+	Zstd
+	Zlib
+)
+
+// Message is a stored message. Its slices share the memory of a whole reply.
+type Message struct {
+	Queue  int
+	Offset int64
+	// Host and LogOffset place the message in a broker's commit log. Host is an
+	// IP address and four bytes of port.
+	Host      []byte
+	LogOffset int64
+	// BornAt and StoredAt are Unix milliseconds, by the sender's and the broker's clock.
+	BornAt, StoredAt int64
+	// Redeliveries counts the earlier leases that were not acked.
+	Redeliveries int
+	Properties   []byte
+	Body         []byte
+	Codec        Codec
+	// Damaged says that the body does not match its checksum.
+	Damaged bool
+}
+
+// Pulled is the result of a Pull.
+type Pulled struct {
+	Messages []Message
+	// Next is where to go on, and First and End are the queue's bounds.
+	Next, First, End int64
+}
+
+// Feed is what one group pops from one topic.
+type Feed struct {
+	Group, Topic string
+	// Ordered blocks each queue while it has messages out.
+	Ordered bool
+}
+
+// AnyQueue lets the broker choose the queues of a Pop.
+const AnyQueue = -1
+
+// PopRequest asks for leases. A group with no offset starts at the first message.
+type PopRequest struct {
+	Feed
+	Queue     int
+	Limit     int
+	Invisible time.Duration
+	// Token, if it repeats that of the queue's last ordered Pop, replaces that
+	// Pop without counting a delivery.
+	Token string
+}
+
+// Popped is the result of a Pop.
+type Popped struct {
+	Messages []Message
+	// Handles has one for each message.
+	Handles []Handle
+	// Rest estimates the messages left.
+	Rest int
+	// At is the broker's clock, in Unix milliseconds.
+	At int64
+}
+
+// Handle identifies a lease.
+type Handle struct {
+	Checkpoint
+	Offset int64
+}
+
+// Checkpoint is the broker's record of the leases that one Pop took from one queue.
+type Checkpoint struct {
+	Group, Topic string
+	// Revived is 0 for the topic itself, and else the naming version of the retry
+	// topic to which the broker moved the message when an earlier lease ran out.
+	Revived            int
+	Queue, ReviveQueue int
+	Start              int64
+	PopTime, Invisible int64
+}
+
+// Member is a consumer as the broker lists it.
+type Member struct {
+	ID, Group string
+	Pops      bool
+	Topics    []string
+}
+
+// Group is a consumer group's configuration.
+type Group struct {
+	Name    string
+	Ordered bool
+	// Entries are stored by the broker, which does not act on them.
+	Entries []Entry
+}
+
+// Entry is one of the subscriptions in a group's configuration.
+type Entry struct {
+	Topic      string `json:"topic"`
+	Type       string `json:"expressionType"`
+	Expression string `json:"expression"`
+	Version    int64  `json:"version"`
+}

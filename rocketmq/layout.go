@@ -1,0 +1,203 @@
+package rocketmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/rocketmq/internal/format"
+	"github.com/anymq/anymq/rocketmq/internal/transport"
+)
+
+// layoutAge is how soon a client that is using a topic sees its queues change.
+const layoutAge = 2500 * time.Millisecond
+
+// layout is where a topic's queues are. It keeps those of a broker that is down,
+// which the name servers leave out, so that keys stay where they are.
+type layout struct {
+	// record is nil for a topic that was never declared.
+	record *format.Record
+	// blind says that the client may not read the record.
+	blind      bool
+	placements []transport.Placement
+	// read and write are sorted by broker and number, as other clients do.
+	read, write []queue
+}
+
+// queue is one of a topic's queues.
+type queue struct {
+	transport.Queue
+	broker   transport.Broker
+	writable bool
+}
+
+func (q queue) id() string { return q.broker.Name() + ":" + strconv.Itoa(q.ID) }
+
+func (l *layout) id() string {
+	if l.record == nil {
+		return ""
+	}
+	return l.record.ID
+}
+
+// queues lists the topic's queues under its name in the application.
+func (l *layout) queues(topic string) []api.Queue {
+	qs := make([]api.Queue, len(l.read))
+	for i, q := range l.read {
+		qs[i] = api.Queue{Topic: topic, ID: q.id()}
+	}
+	slices.SortFunc(qs, driver.CompareQueues)
+	return qs
+}
+
+func (l *layout) find(id string) (queue, bool) {
+	at := strings.LastIndexByte(id, ':')
+	number, err := strconv.Atoi(id[at+1:])
+	i := slices.IndexFunc(l.read, func(q queue) bool { return q.ID == number && q.broker.Name() == id[:max(at, 0)] })
+	if err != nil || i < 0 {
+		return queue{}, false
+	}
+	return l.read[i], true
+}
+
+// layout returns the shared reading of a topic's layout.
+func (b *backend) layout(topic string) *cached[layout] {
+	return b.layouts.get(topic, func() *cached[layout] {
+		return newCached(func(ctx context.Context, last *layout) (*layout, error) {
+			l, err := b.readLayout(ctx, topic, cmp.Or(last, &layout{}))
+			if errors.Is(err, api.ErrUnknownTopic) {
+				b.layouts.drop(topic)
+			}
+			return l, err
+		})
+	})
+}
+
+func (b *backend) readLayout(ctx context.Context, topic string, last *layout) (*layout, error) {
+	l := &layout{blind: last.blind}
+	var floor []transport.Placement
+	if !l.blind {
+		var err error
+		l.record, err = b.readRecord(ctx, b.names.TopicRecord(topic), last.record)
+		if l.blind = errors.Is(err, api.ErrDenied); err != nil && !l.blind {
+			return nil, err
+		}
+	}
+	if l.record != nil {
+		for broker, n := range l.record.Queues {
+			floor = append(floor, transport.Placement{Broker: broker, ReadQueues: n, WriteQueues: n, Writable: true})
+		}
+	}
+	for _, p := range last.placements {
+		if !b.cluster.Broker(p.Broker).Up() {
+			floor = append(floor, p)
+		}
+	}
+	err := b.place(ctx, l, b.names.Stored(topic), floor)
+	if err == nil && len(l.placements) == 0 && l.blind {
+		// No route, and no leave to ask the brokers: at least one must be up.
+		err = b.cluster.Ping(ctx)
+	}
+	if l.record == nil && last.record == nil && len(l.placements) == 0 {
+		err = b.confirmGone(ctx, l, b.names.Stored(topic), last, err)
+	}
+	if err == nil && len(l.placements) == 0 {
+		err = fmt.Errorf("%w: %q", api.ErrUnknownTopic, topic)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// confirmGone keeps an undeclared topic's last layout while a broker still has
+// the topic: a name server that has just started knows no routes.
+func (b *backend) confirmGone(ctx context.Context, l *layout, stored string, last *layout, routeErr error) error {
+	for _, p := range last.placements {
+		now, err := b.cluster.Broker(p.Broker).Topic(ctx, stored)
+		if now.ReadQueues > 0 || (err != nil && routeErr != nil) {
+			l.placements, l.read, l.write = last.placements, last.read, last.write
+			return nil
+		}
+	}
+	return routeErr
+}
+
+// place fills a layout from the name servers' route, laid over what is known to
+// be there.
+func (b *backend) place(ctx context.Context, l *layout, stored string, floor []transport.Placement) error {
+	route, err := b.cluster.Route(ctx, stored)
+	if err != nil && (len(floor) == 0 || ctx.Err() != nil || !passing(err)) {
+		return err
+	}
+	byBroker := map[string]transport.Placement{}
+	for _, p := range slices.Concat(floor, route) {
+		if !slices.Contains(b.retired, p.Broker) {
+			p.ReadQueues = max(p.ReadQueues, byBroker[p.Broker].ReadQueues)
+			p.WriteQueues = max(p.WriteQueues, byBroker[p.Broker].WriteQueues)
+			byBroker[p.Broker] = p
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byBroker)) {
+		p, broker := byBroker[name], b.cluster.Broker(name)
+		l.placements = append(l.placements, p)
+		for id := range max(p.ReadQueues, p.WriteQueues) {
+			q := queue{transport.Queue{Topic: stored, ID: id}, broker, p.Writable}
+			if id < p.ReadQueues {
+				l.read = append(l.read, q)
+			}
+			if id < p.WriteQueues {
+				l.write = append(l.write, q)
+			}
+		}
+	}
+	return nil
+}
+
+// ownLayout returns a reading of one of a group's own topics, which takes writes
+// in the first queue on each of the group's brokers.
+func (b *backend) ownLayout(stored string, brokers []string) *cached[layout] {
+	var floor []transport.Placement
+	for _, broker := range brokers {
+		floor = append(floor, transport.Placement{Broker: broker, ReadQueues: 1, WriteQueues: 1, Writable: true})
+	}
+	return newCached(func(ctx context.Context, _ *layout) (*layout, error) {
+		l := new(layout)
+		if err := b.place(ctx, l, stored, floor); err != nil {
+			return nil, err
+		}
+		if len(l.placements) == 0 {
+			return nil, fmt.Errorf("%w: %q", api.ErrUnknownTopic, stored)
+		}
+		return l, nil
+	})
+}
+
+// outlived reports whether a delayed message was sent to an earlier topic of
+// this name: deleting a topic does not stop its timers.
+func (b *backend) outlived(ctx context.Context, topic string, m *format.Decoded) (bool, error) {
+	if m.TopicID == "" {
+		return false, nil
+	}
+	l, err := b.layout(topic).since(ctx, ago(trustAge))
+	if err == nil && l.id() != m.TopicID {
+		l, err = b.layout(topic).since(ctx, time.Now())
+	}
+	return err == nil && l.id() != "" && l.id() != m.TopicID, err
+}
+
+// reader names a group under which a topic can be pulled without a trace.
+func (b *backend) reader(topic string, l *layout) string {
+	if l.record == nil {
+		return "TOOLS_CONSUMER" // every broker has it
+	}
+	return b.names.TopicRecord(topic)
+}

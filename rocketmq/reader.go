@@ -1,0 +1,140 @@
+package rocketmq
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/rocketmq/internal/format"
+	"github.com/anymq/anymq/rocketmq/internal/transport"
+)
+
+const (
+	// pullsAtOnce bounds one read's requests, each of which gives 32 records at most.
+	pullsAtOnce = 16
+	// A broker fills a pull up to 256 KiB, or 64 KiB if it must go to disk.
+	fullPull       = 64 << 10
+	recordOverhead = 256
+	pullWait       = 15 * time.Second
+	// The broker can miss a message that arrives while it parks a pull, and would
+	// find it seconds later. So a pull that stays silent is made once more.
+	repullAfter = 200 * time.Millisecond
+
+	// flawHeader marks a record whose body is handed out as it was stored.
+	flawHeader = "anymq-unreadable"
+)
+
+// queueReader reads one queue by offset. Its reads do not overlap.
+type queueReader struct {
+	backend *backend
+	name    api.Queue
+	queue   queue
+	group   string
+	// rewinds goes back to the end of a queue that has shrunk, and not wait for it to grow.
+	rewinds bool
+	// end is the queue's last known end. A recent pull had stride records, of
+	// recordSize bytes each.
+	end                int64
+	stride, recordSize int
+}
+
+// read makes one attempt at a span. The page may be empty; next is where to go on.
+func (r *queueReader) read(ctx context.Context, span driver.Span) (page driver.Page, next int64, err error) {
+	pulls, err := r.pull(ctx, span)
+	if err != nil {
+		return page, span.Offset, err
+	}
+	head := pulls[0]
+	if r.end = head.End; len(head.Messages) == 0 {
+		switch {
+		case span.Offset < head.First:
+			return driver.Page{Truncated: true}, head.First, nil
+		case span.Offset > head.End && r.rewinds:
+			return driver.Page{Truncated: true}, head.End, nil
+		case span.Offset > head.End:
+			sleep(ctx, repullAfter) // the broker parks no pull beyond the end
+		case span.Offset < head.End && head.Next == span.Offset+1:
+			return page, head.Next, nil
+		}
+		return page, span.Offset, nil
+	}
+	r.stride, r.recordSize, next = len(head.Messages), 0, span.Offset
+	for i := range head.Messages {
+		r.recordSize += len(head.Messages[i].Body) + len(head.Messages[i].Properties)
+	}
+	r.recordSize /= r.stride
+	page.Records = make([]api.Record, 0, len(pulls)*r.stride)
+	for i, size := 0, 0; i < len(pulls) && len(pulls[i].Messages) > 0 && (i == 0 || pulls[i].Messages[0].Offset == next); i++ {
+		for j := range pulls[i].Messages {
+			m := &pulls[i].Messages[j]
+			d := format.Decode(m)
+			if size += len(d.Body); len(page.Records) > 0 && span.Bytes > 0 && size > span.Bytes {
+				return page, next, nil
+			}
+			if outlived, err := r.backend.outlived(ctx, r.name.Topic, &d); err != nil {
+				return driver.Page{}, span.Offset, err
+			} else if next = m.Offset + 1; !outlived {
+				page.Records = append(page.Records, r.record(m.Offset, &d))
+			}
+		}
+	}
+	return page, next, nil
+}
+
+func (r *queueReader) record(offset int64, d *format.Decoded) api.Record {
+	if d.Topic = r.name.Topic; d.Flaw != nil {
+		d.SetHeader(flawHeader, d.Flaw.Error())
+	}
+	return api.Record{Message: d.Message, Queue: r.name, Offset: offset, SentAt: d.SentAt}
+}
+
+// pull asks for the consecutive parts of a span at once, as far as the queue is
+// known to have them.
+func (r *queueReader) pull(ctx context.Context, span driver.Span) ([]transport.Pulled, error) {
+	limit := min(max(span.Max, 1), transport.MaxPop)
+	if r.end <= span.Offset || r.stride == 0 {
+		pulled, err := r.await(ctx, span.Offset, limit)
+		return []transport.Pulled{pulled}, err
+	}
+	r.stride = min(limit, max(r.stride, fullPull/(r.recordSize+recordOverhead)))
+	n := min(pullsAtOnce, span.Max/r.stride, int(min(r.end-span.Offset-1, 1<<20))/r.stride+1)
+	if span.Bytes > 0 {
+		n = min(n, span.Bytes/max(r.stride*r.recordSize, 1))
+	}
+	if n > 1 {
+		limit = r.stride
+	}
+	pulls := make([]transport.Pulled, max(n, 1))
+	err := each(slices.Repeat([]int{limit}, len(pulls)), func(i, limit int) (err error) {
+		pulls[i], err = r.queue.broker.Pull(ctx, r.group, r.queue.Queue, span.Offset+int64(i*r.stride), limit, 0)
+		return err
+	})
+	return pulls, err
+}
+
+func (r *queueReader) await(ctx context.Context, offset int64, limit int) (transport.Pulled, error) {
+	brief, cancel := context.WithTimeout(ctx, repullAfter)
+	defer cancel()
+	pulled, err := r.queue.broker.Pull(brief, r.group, r.queue.Queue, offset, limit, pullWait)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return r.queue.broker.Pull(ctx, r.group, r.queue.Queue, offset, limit, pullWait)
+	}
+	return pulled, err
+}
+
+// page waits for records, through any outage.
+func (r *queueReader) page(ctx context.Context, t *tasks, span driver.Span) (page driver.Page, next int64, err error) {
+	truncated := false
+	for err == nil && len(page.Records) == 0 {
+		err = t.retry(ctx, func(ctx context.Context) (err error) {
+			page, span.Offset, err = r.read(ctx, span)
+			return err
+		})
+		truncated = truncated || page.Truncated
+	}
+	page.Truncated = truncated
+	return page, span.Offset, err
+}
