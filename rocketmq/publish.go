@@ -117,11 +117,19 @@ func (b *backend) Publish(ctx context.Context, ms []driver.Outgoing, done func(i
 		if !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0 {
 			parcel.due = m.DeliverAt
 		}
-		parcel.to = b.publishers.get(m.Topic, func() *publisher {
-			return newPublisher(b, m.Topic, func() *cached[layout] { return b.layout(m.Topic) })
-		})
+		if i > 0 && m.Topic == ms[i-1].Topic {
+			parcel.to = p.parcels[i-1].to
+		} else {
+			parcel.to = b.publisher(m.Topic)
+		}
 	}
 	p.post()
+}
+
+func (b *backend) publisher(topic string) *publisher {
+	return b.publishers.get(topic, func() *publisher {
+		return newPublisher(b, topic, func() *cached[layout] { return b.layout(topic) })
+	})
 }
 
 // groupCopy is a message for one of a group's own topics.
