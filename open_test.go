@@ -100,3 +100,17 @@ func TestBadTopologiesNameTheirCause(t *testing.T) {
 		}
 	})
 }
+
+func TestDeleteNamespaceNeedsOneAndSparesTheOthers(t *testing.T) {
+	for namespace, want := range map[string]error{"": nil, "gone": api.ErrUnknownTopic} {
+		client, err := anymq.Open(t.Context(), "mem://namespaces", &anymq.Options{Namespace: namespace})
+		require.NoError(t, err)
+		require.NoError(t, client.Declare(t.Context(), api.Topology{Topics: []api.Topic{{Name: "t"}}}))
+		assert.Equal(t, namespace == "", client.DeleteNamespace(t.Context()) != nil)
+		defer func() {
+			_, err := client.Send(t.Context(), api.Message{Topic: "t"})
+			assert.ErrorIs(t, err, want)
+			assert.NoError(t, client.Close(t.Context()))
+		}()
+	}
+}

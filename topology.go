@@ -78,6 +78,14 @@ func (c *Client) Delete(ctx context.Context, t api.Topology) error {
 	return c.remove(ctx, removal, errs...)
 }
 
+// DeleteNamespace removes every topic and group of the client's namespace, and
+// the objects that the backend keeps for it. Nobody may be using the namespace.
+// For a client that has none it is [api.ErrInvalid].
+func (c *Client) DeleteNamespace(ctx context.Context) error {
+	defer c.producer.ForgetTopics()
+	return c.remove(ctx, driver.Removal{Namespace: true})
+}
+
 // Unsubscribe takes subscriptions from a group. One with no tags removes its
 // topic; one with tags removes only those. Whether messages that were sent
 // before are still delivered depends on the backend.
