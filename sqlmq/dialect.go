@@ -30,6 +30,8 @@ type grammar struct {
 	quote string
 	// numbered is true if parameters are $1, $2…
 	numbered bool
+	// chunk is how many parameters a statement that adds many rows gets.
+	chunk int
 	// lanes is how many parts of the outbox can be relayed side by side. Rows are
 	// stored with their lane, so it cannot change.
 	lanes   int
@@ -50,7 +52,7 @@ type grammar struct {
 // Times are Unix milliseconds by the database's clock, which all processes share.
 var grammars = map[Dialect]grammar{
 	PostgreSQL: {
-		quote: `"`, numbered: true, lanes: 4,
+		quote: `"`, numbered: true, chunk: maxParameters, lanes: 4,
 		phrases: map[string]string{
 			"now":        "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
 			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",
@@ -70,7 +72,7 @@ var grammars = map[Dialect]grammar{
 		createTables:  postgresTables,
 	},
 	MySQL: {
-		quote: "`", lanes: 4,
+		quote: "`", chunk: maxParameters, lanes: 4,
 		phrases: map[string]string{
 			"now":        "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)",
 			"insert new": "INSERT IGNORE", "or skip": "",
@@ -85,7 +87,9 @@ var grammars = map[Dialect]grammar{
 		createTables: mysqlTables,
 	},
 	SQLite: {
-		quote: `"`, lanes: 1, // it has one writer at a time
+		quote: `"`,
+		chunk: 128, // there is no round trip to save, and drivers bind long lists slowly
+		lanes: 1,   // it has one writer at a time
 		phrases: map[string]string{
 			"now":        "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
 			"insert new": "INSERT", "or skip": "ON CONFLICT DO NOTHING",

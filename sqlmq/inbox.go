@@ -35,7 +35,7 @@ func (s *Store) MarkSeen(ctx context.Context, tx *sql.Tx, ds ...*api.Delivery) (
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		fresh[group] = map[string]bool{}
 		slices.Sort(groups[group])
-		for ids := range slices.Chunk(slices.Compact(groups[group]), maxParameters/4) {
+		for ids := range slices.Chunk(slices.Compact(groups[group]), s.sql.chunk/4) {
 			added, err := s.addToInbox(ctx, tx, fitted(group), ids)
 			if err != nil {
 				return nil, fmt.Errorf("sqlmq: mark messages as seen: %w", err)

@@ -81,7 +81,7 @@ func (o outbox) insert(ctx context.Context, ms []produce.Prepared) (stored int, 
 	for stored < len(ms) {
 		var args []any
 		end := stored
-		for size := 0; end < len(ms) && size < insertBytes && len(args)+recordWidth <= maxParameters; end++ {
+		for size := 0; end < len(ms) && size < insertBytes && len(args)+recordWidth <= o.store.sql.chunk; end++ {
 			args = appendRecord(args, &ms[end].Message, o.store.sql.lanes)
 			size += check.Size(&ms[end].Message)
 		}
