@@ -16,7 +16,7 @@ TIMEOUT ?= 15m
 
 BROKERS := go run ./internal/testbroker/cmd/brokers
 
-.PHONY: test build lint test-go matrix brokers
+.PHONY: bench test build lint test-go matrix chaos brokers
 .NOTPARALLEL:
 
 test: build lint test-go
@@ -24,9 +24,11 @@ test: build lint test-go
 build:
 	go build ./...
 	go vet ./...
+	go vet -C peers ./...
 
 lint: $(LINT)
 	$(LINT) run ./...
+	cd peers && $(LINT) run ./...
 
 # The test cache cannot see a broker, hence -count=1. Tests mostly wait on brokers, so more run at once than two
 # cores would allow by default; packages stay at two, because each may start brokers of its own.
@@ -41,6 +43,14 @@ matrix: export ANYMQ_TEST_SLOW := 1
 matrix:
 	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 $(MAKE) test-go
 	ANYMQ_TEST_ROCKETMQ_ENGINE=kv $(MAKE) test-go
+
+# Random faults on private brokers. SHORT=1 is the small run that test-go includes; ARGS=-h lists the other choices.
+chaos:
+	@go run ./internal/chaos/cmd/chaos $(if $(filter-out 0,$(SHORT)),-short) $(if $(SEED),-seed $(SEED)) $(ARGS)
+
+# ARGS=-h lists the flags.
+bench:
+	@$(BROKERS) -- go run -C peers . $(ARGS)
 
 brokers:
 	@$(BROKERS)

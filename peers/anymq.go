@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/api"
+)
+
+var anymqOf = contender{"anymq", func(ctx context.Context, t *trial) (endpoint, error) { return openAnymq(ctx, t) }}
+
+// anymqEndpoint has default options, but for the number of workers.
+type anymqEndpoint struct {
+	client   *anymq.Client
+	name     string
+	topology api.Topology
+	options  api.PushOptions
+}
+
+func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
+	client, err := anymq.Open(ctx, t.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	e := &anymqEndpoint{client: client, name: t.name, options: api.PushOptions{Group: t.name, Concurrency: workers}}
+	e.topology = api.Topology{
+		Topics: []api.Topic{{Name: t.name, Queues: queues}},
+		Groups: []api.Group{{Name: t.name, Pull: t.script.log, Subscriptions: []api.Subscription{{Topic: t.name}}}},
+	}
+	if err := client.Declare(ctx, e.topology); err != nil {
+		return nil, errors.Join(err, client.Close(ctx))
+	}
+	return e, nil
+}
+
+func (e *anymqEndpoint) close(ctx context.Context) error {
+	return errors.Join(e.client.Delete(ctx, e.topology), e.client.Close(ctx))
+}
+
+func (e *anymqEndpoint) send(ctx context.Context, body []byte) error {
+	_, err := e.client.Send(ctx, api.Message{Topic: e.name, Body: body})
+	return err
+}
+
+func (e *anymqEndpoint) sendAsync(ctx context.Context, bodies [][]byte) error {
+	for _, body := range bodies {
+		if err := e.client.SendAsync(ctx, api.Message{Topic: e.name, Body: body}, nil); err != nil {
+			return err
+		}
+	}
+	return e.client.Flush(ctx)
+}
+
+func (e *anymqEndpoint) sendBatches(ctx context.Context, bodies [][]byte) error {
+	batch := make([]api.Message, 0, perBatch)
+	for chunk := range slices.Chunk(bodies, perBatch) {
+		batch = batch[:0]
+		for _, body := range chunk {
+			batch = append(batch, api.Message{Topic: e.name, Body: body})
+		}
+		if _, err := e.client.SendBatch(ctx, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *anymqEndpoint) push(ctx context.Context, handle func([]byte)) error {
+	return e.client.Push(e.options, func(_ context.Context, d *api.Delivery) error {
+		handle(d.Body)
+		return nil
+	}).Run(ctx)
+}
+
+// simple has as many messages out at once as the peers' prefetch.
+func (e *anymqEndpoint) simple(ctx context.Context, handle func([]byte)) error {
+	consumer, err := e.client.Simple(ctx, api.SimpleOptions{Group: e.name})
+	if err != nil {
+		return err
+	}
+	settling := context.WithoutCancel(ctx)
+	receivers, ctx := errgroup.WithContext(ctx)
+	for range prefetch / perFetch {
+		receivers.Go(func() error {
+			for {
+				ds, err := consumer.Receive(ctx, perFetch, time.Minute)
+				if err != nil {
+					return err
+				}
+				for _, d := range ds {
+					handle(d.Body)
+				}
+				if err := consumer.Ack(settling, ds...); err != nil {
+					return err
+				}
+			}
+		})
+	}
+	return errors.Join(receivers.Wait(), consumer.Close(settling))
+}
+
+func (e *anymqEndpoint) pull(ctx context.Context, handle func([]byte)) (err error) {
+	consumer, err := e.client.Pull(ctx, api.PullOptions{Group: e.name, Manual: true})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, consumer.Close(context.WithoutCancel(ctx))) }()
+	all, err := consumer.Queues(ctx, e.name)
+	if err == nil {
+		err = consumer.Assign(ctx, all...)
+	}
+	for err == nil {
+		var records []*api.Record
+		records, err = consumer.Poll(ctx, inFlight)
+		for _, r := range records {
+			handle(r.Body)
+		}
+	}
+	return err
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/google/uuid"
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+)
+
+var plainOf = contender{"plain", func(_ context.Context, t *trial) (endpoint, error) { return openPlain(t, "direct") }}
+
+var errNacked = errors.New("the broker refused a message")
+
+// plainEndpoint is amqp091-go written by hand: an exchange bound to a quorum
+// queue or to streams, one confirming channel, and a connection each way.
+type plainEndpoint struct {
+	name            string
+	queues          []string
+	sending, taking *amqp.Connection
+	channel         *amqp.Channel
+	turn            atomic.Uint64
+}
+
+func openPlain(t *trial, exchangeKind string) (e *plainEndpoint, err error) {
+	e = &plainEndpoint{name: t.name, queues: []string{t.name}}
+	kind := "quorum"
+	if t.script.log {
+		kind, e.queues = "stream", nil
+		for i := range queues {
+			e.queues = append(e.queues, t.name+strconv.Itoa(i))
+		}
+	}
+	if e.sending, err = amqp.Dial(t.url); err != nil {
+		return nil, err
+	}
+	if e.taking, err = amqp.Dial(t.url); err != nil {
+		return nil, err
+	}
+	if e.channel, err = e.sending.Channel(); err != nil {
+		return nil, err
+	}
+	err = errors.Join(e.channel.Confirm(false), e.channel.ExchangeDeclare(t.name, exchangeKind, true, false, false, false, nil))
+	for _, queue := range e.queues {
+		_, declareErr := e.channel.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": kind})
+		err = errors.Join(err, declareErr, e.channel.QueueBind(queue, queue, t.name, false, nil))
+	}
+	return e, err
+}
+
+func (e *plainEndpoint) close(context.Context) error {
+	err := e.taking.Close()
+	for _, queue := range e.queues {
+		_, deleteErr := e.channel.QueueDelete(queue, false, false, false)
+		err = errors.Join(err, deleteErr)
+	}
+	return errors.Join(err, e.channel.ExchangeDelete(e.name, false, false), e.sending.Close())
+}
+
+func (e *plainEndpoint) publish(body []byte) (*amqp.DeferredConfirmation, error) {
+	queue := e.queues[e.turn.Add(1)%uint64(len(e.queues))]
+	return e.channel.PublishWithDeferredConfirm(e.name, queue, false, false,
+		amqp.Publishing{DeliveryMode: amqp.Persistent, MessageId: uuid.NewString(), Body: body})
+}
+
+func (e *plainEndpoint) send(_ context.Context, body []byte) error {
+	confirm, err := e.publish(body)
+	if err == nil && !confirm.Wait() {
+		return errNacked
+	}
+	return err
+}
+
+func (e *plainEndpoint) sendAsync(_ context.Context, bodies [][]byte) error {
+	confirms := make([]*amqp.DeferredConfirmation, len(bodies))
+	for i, body := range bodies {
+		if i >= inFlight && !confirms[i-inFlight].Wait() {
+			return errNacked
+		}
+		var err error
+		if confirms[i], err = e.publish(body); err != nil {
+			return err
+		}
+	}
+	for _, confirm := range confirms {
+		if !confirm.Wait() {
+			return errNacked
+		}
+	}
+	return nil
+}
+
+func (e *plainEndpoint) sendBatches(ctx context.Context, bodies [][]byte) error {
+	for chunk := range slices.Chunk(bodies, perBatch) {
+		if err := e.sendAsync(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *plainEndpoint) push(ctx context.Context, handle func([]byte)) error {
+	return e.consume(ctx, e.name, nil, workers, 1, handle)
+}
+
+func (e *plainEndpoint) simple(ctx context.Context, handle func([]byte)) error {
+	return e.push(ctx, handle)
+}
+
+func (e *plainEndpoint) pull(ctx context.Context, handle func([]byte)) error {
+	var streams errgroup.Group
+	for _, queue := range e.queues {
+		streams.Go(func() error { return e.consume(ctx, queue, amqp.Table{"x-stream-offset": "first"}, 1, 64, handle) })
+	}
+	return streams.Wait()
+}
+
+func (e *plainEndpoint) consume(ctx context.Context, queue string, args amqp.Table, goroutines int, ackEvery uint64, handle func([]byte)) error {
+	channel, err := e.taking.Channel()
+	if err != nil {
+		return err
+	}
+	if err := channel.Qos(prefetch, 0, false); err != nil {
+		return err
+	}
+	deliveries, err := channel.ConsumeWithContext(ctx, queue, "", false, false, false, false, args)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	for range goroutines {
+		group.Go(func() error {
+			for d := range deliveries {
+				if handle(d.Body); d.DeliveryTag%ackEvery != 0 {
+					continue
+				}
+				if err := d.Ack(ackEvery > 1); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// A contender is one client library. open gives it a fresh topic and group.
+type contender struct {
+	name string
+	open func(ctx context.Context, t *trial) (endpoint, error)
+}
+
+// endpoint is a contender's topic and group. Its consuming methods run until ctx
+// ends, and ack whatever they have handed over.
+type endpoint interface {
+	send(ctx context.Context, body []byte) error
+	push(ctx context.Context, handle func(body []byte)) error
+	close(ctx context.Context) error
+}
+
+// fullEndpoint has the other ways to send and consume, each at its fastest.
+type fullEndpoint interface {
+	endpoint
+	sendAsync(ctx context.Context, bodies [][]byte) error
+	sendBatches(ctx context.Context, bodies [][]byte) error
+	simple(ctx context.Context, handle func(body []byte)) error
+	pull(ctx context.Context, handle func(body []byte)) error
+}
+
+// A script is what a trial does with its endpoint.
+type script struct {
+	cases string
+	log   bool // the topic is read by offset
+	play  func(ctx context.Context, t *trial, e endpoint) error
+}
+
+// trial is one run of a script by one contender.
+type trial struct {
+	backend     string
+	size, count int
+	script      script
+	contender   contender
+
+	url     string
+	name    string
+	results []result
+}
+
+func (t *trial) label() string {
+	return fmt.Sprintf("%s/%s/%d/%s", t.backend, t.script.cases, t.size, t.contender.name)
+}
+
+func (t *trial) run(ctx context.Context) (err error) {
+	if t.url, err = brokerURL(t.backend); err != nil {
+		return err
+	}
+	t.name = "bench" + rand.Text()[:10]
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	e, err := t.contender.open(ctx, t)
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.script.play(ctx, t, e), e.close(context.WithoutCancel(ctx)))
+}
+
+// bodies returns numbered bodies of random bytes, which no client can compress.
+func (t *trial) bodies(count int) [][]byte {
+	all := make([]byte, count*t.size)
+	_, _ = rand.Read(all)
+	bodies := make([][]byte, count)
+	for i := range bodies {
+		bodies[i] = all[i*t.size : (i+1)*t.size : (i+1)*t.size]
+		binary.BigEndian.PutUint64(bodies[i], uint64(i))
+	}
+	return bodies
+}
+
+func numberOf(body []byte) int { return int(binary.BigEndian.Uint64(body)) }
+
+// meter is the process's clock, CPU time and allocations at one moment.
+type meter struct {
+	at     time.Time
+	cpu    time.Duration
+	allocs uint64
+}
+
+func readMeter() meter {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on a bad argument
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	return meter{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), memory.Mallocs}
+}
+
+func startMeter() meter {
+	runtime.GC()
+	return readMeter()
+}
+
+// record adds the result of handling count messages between two readings.
+func (t *trial) record(name string, count int, start, end meter) *result {
+	n := float64(count)
+	t.results = append(t.results, result{
+		key:    key{t.backend, name, t.size, t.contender.name},
+		Rate:   n / end.at.Sub(start.at).Seconds(),
+		CPU:    float64((end.cpu - start.cpu).Microseconds()) / n,
+		Allocs: float64(end.allocs-start.allocs) / n,
+	})
+	return &t.results[len(t.results)-1]
+}
+
+// ledger checks that every numbered body arrives, and meters the arrivals from
+// the first to the last, which leaves out a consumer's start-up.
+type ledger struct {
+	seen        []atomic.Bool
+	arrived     atomic.Int64
+	first, last meter
+	complete    chan struct{}
+}
+
+func newLedger(count int) *ledger {
+	return &ledger{seen: make([]atomic.Bool, count), complete: make(chan struct{})}
+}
+
+func (l *ledger) note(body []byte) {
+	if l.seen[numberOf(body)].Swap(true) {
+		return
+	}
+	n := int(l.arrived.Add(1))
+	if n == 1 {
+		l.first = readMeter()
+	}
+	if n == len(l.seen) {
+		l.last = readMeter()
+		close(l.complete)
+	}
+}
+
+type consumeFunc func(ctx context.Context, handle func([]byte)) error
+
+// collect consumes until every body has arrived, while alongside runs.
+func (l *ledger) collect(ctx context.Context, consume consumeFunc, handle func([]byte), alongside func() error) error {
+	consuming, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- consume(consuming, handle) }()
+	if alongside != nil {
+		if err := alongside(); err != nil {
+			stop()
+			return errors.Join(err, <-ended)
+		}
+	}
+	select {
+	case <-l.complete:
+		stop()
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			return err
+		}
+		return nil
+	case err := <-ended:
+		return errors.Join(fmt.Errorf("only %d of %d messages arrived", l.arrived.Load(), len(l.seen)), err)
+	}
+}
