@@ -145,7 +145,7 @@ func (b *backend) discover(ctx context.Context, name string) (*foreignGroup, err
 		}
 		found.Ordered = found.Ordered || config.Ordered
 		for _, entry := range config.Entries {
-			if topic, ok := b.names.Parse(entry.Topic); ok {
+			if topic, ok := b.names.Attached(entry.Topic); ok {
 				tags := strings.FieldsFunc(entry.Expression, func(r rune) bool { return r == '|' || r == ' ' || r == '*' })
 				if entry.Type != "TAG" {
 					tags = nil
@@ -154,7 +154,7 @@ func (b *backend) discover(ctx context.Context, name string) (*foreignGroup, err
 			}
 		}
 		for _, stored := range topics {
-			if topic, ok := b.names.Parse(stored); ok {
+			if topic, ok := b.names.Attached(stored); ok {
 				consumed = append(consumed, api.Subscription{Topic: topic})
 			}
 		}

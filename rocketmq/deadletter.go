@@ -126,7 +126,7 @@ func (b *backend) deadLetter(g *group, m *transport.Message) *api.DeadLetter {
 	letter.Body = bytes.Clone(letter.Body)
 	if d.DeadAt.IsZero() { // the broker made it
 		letter.Attempts, letter.Reason, letter.DeadAt = m.Redeliveries, api.ReasonExhausted, time.UnixMilli(m.StoredAt)
-		if topic, ok := b.names.Parse(format.OriginalTopic(b.names.Stored(g.name), d.Topic)); ok {
+		if topic, ok := b.names.Attached(format.OriginalTopic(b.names.Stored(g.name), d.Topic)); ok {
 			letter.Topic = topic
 		}
 	}
@@ -138,13 +138,26 @@ func (b *backend) takeDeadLetter(ctx context.Context, g *group, log *deadLog, m 
 		return fmt.Errorf("%w: the dead letters of group %q, which anymq did not declare, can only be listed", errors.ErrUnsupported, g.name)
 	}
 	if redrive {
-		again := format.Decode(m).Message
-		again.DeliverAt, again.ExpiresAt = time.Time{}, time.Time{}
-		c := groupCopy{message: &again, sentAt: time.Now(), Copy: format.Copy{Attempt: 1}}
-		if err := b.sendCopies(ctx, g, []groupCopy{c})[0]; err != nil {
+		if err := b.redrive(ctx, g, format.Decode(m).Message); err != nil {
 			return err
 		}
 	}
 	removal := []transport.Outgoing{format.NewRemoval(m.Offset)}
 	return b.tasks.retry(ctx, func(ctx context.Context) error { return log.broker.Send(ctx, log.queue(format.RemovalQueue), removal) })
+}
+
+// redrive sends an ordered group's message through its key's own queue, where
+// alone it can take turns with the others of that key.
+func (b *backend) redrive(ctx context.Context, g *group, m api.Message) error {
+	g, err := retried(ctx, b.tasks, func(ctx context.Context) (*group, error) { return b.reread(ctx, g, ago(trustAge)) })
+	if err != nil {
+		return err
+	}
+	m.DeliverAt, m.ExpiresAt = time.Time{}, time.Time{}
+	subscribed := slices.ContainsFunc(g.Subscriptions, func(sub format.Subscription) bool { return sub.Topic == m.Topic })
+	c := groupCopy{message: &m, sentAt: time.Now(), Copy: format.Copy{Attempt: 1}}
+	if g.Kind == format.Ordered && m.Key != "" && subscribed {
+		c.target = ownQueue
+	}
+	return b.sendCopies(ctx, g, []groupCopy{c})[0]
 }

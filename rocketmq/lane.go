@@ -207,7 +207,11 @@ func (s *source) match(ctx context.Context, l *lane, arrivals []arrival, since t
 	for i := range arrivals {
 		a := &arrivals[i]
 		a.dropped = !slices.ContainsFunc(sub.Rules, func(rule format.Rule) bool {
-			return rule.Selects(a.Tag) && (a.revived || !rule.From.Precedes(l.broker.Name(), a.Message))
+			selected := rule.Selects(a.Tag)
+			if a.GroupID != "" {
+				selected = a.GroupID == g.ID
+			}
+			return selected && (a.revived || !rule.From.Precedes(l.broker.Name(), a.Message))
 		})
 		if !a.dropped && l.topic != "" {
 			if a.dropped, err = s.backend.outlived(ctx, l.topic, &a.Decoded); err != nil {

@@ -132,14 +132,23 @@ func (b *backend) publisher(topic string) *publisher {
 	})
 }
 
-// groupCopy is a message for one of a group's own topics.
+// groupCopy is a message for one group alone.
 type groupCopy struct {
 	message *api.Message
 	sentAt  time.Time
 	format.Copy
-	dead  bool
-	delay time.Duration
+	target target
+	delay  time.Duration
 }
+
+type target int
+
+const (
+	retryTopic target = iota
+	deadTopic
+	// ownQueue is the key's queue in the message's topic.
+	ownQueue
+)
 
 // sendCopies stores retries and dead letters, and returns an error for each.
 func (b *backend) sendCopies(ctx context.Context, g *group, copies []groupCopy) []error {
@@ -151,13 +160,16 @@ func (b *backend) sendCopies(ctx context.Context, g *group, copies []groupCopy) 
 		waiting.Done()
 	})
 	var buf []byte
-	retries, dead := b.ownPublisher(g, g.retryTopic()), b.ownPublisher(g, g.deadTopic())
 	for i, c := range copies {
 		parcel := &p.parcels[i]
 		parcel.Outgoing, buf = format.Encode(buf, c.message, c.sentAt, &c.Copy)
-		if parcel.to = retries; c.dead {
-			parcel.to = dead
-		} else if g.Kind == format.Ordered {
+		switch c.target {
+		case retryTopic:
+			parcel.to = b.ownPublisher(g, g.retryTopic())
+		case deadTopic:
+			parcel.to = b.ownPublisher(g, g.deadTopic())
+		case ownQueue:
+			parcel.Outgoing, parcel.to = format.OnlyFor(parcel.Outgoing, g.ID), b.publisher(c.message.Topic)
 			parcel.setKey(c.message.Key)
 		}
 		if c.delay > 0 {

@@ -76,7 +76,7 @@ func (r *queueReader) read(ctx context.Context, span driver.Span) (page driver.P
 			}
 			if outlived, err := r.backend.outlived(ctx, r.name.Topic, &d); err != nil {
 				return driver.Page{}, span.Offset, err
-			} else if next = m.Offset + 1; !outlived {
+			} else if next = m.Offset + 1; !outlived && d.GroupID == "" {
 				page.Records = append(page.Records, r.record(m.Offset, &d))
 			}
 		}

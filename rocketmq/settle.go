@@ -142,7 +142,7 @@ func copyOf(h *held, o driver.Outcome) groupCopy {
 	case driver.Release:
 		c.Attempt, c.Orphaned = h.Attempt, h.Orphaned
 	default:
-		c.dead, c.Copy = true, format.Copy{Attempt: o.Attempts, Reason: o.Reason, Cause: o.Cause, DeadAt: time.Now()}
+		c.target, c.Copy = deadTopic, format.Copy{Attempt: o.Attempts, Reason: o.Reason, Cause: o.Cause, DeadAt: time.Now()}
 	}
 	return c
 }

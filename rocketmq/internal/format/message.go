@@ -103,6 +103,12 @@ func Delayed(m transport.Outgoing, delay time.Duration, topicID string) transpor
 	return m
 }
 
+// OnlyFor returns m marked so that every other group passes it over.
+func OnlyFor(m transport.Outgoing, groupID string) transport.Outgoing {
+	m.Properties = appendProperty(m.Properties, propGroupID, groupID)
+	return m
+}
+
 // AtLeast pads a delay for a broker that counts whole milliseconds.
 func AtLeast(delay time.Duration) time.Duration {
 	return min(delay+2*time.Millisecond, api.MaxDelay).Truncate(time.Millisecond)
@@ -114,8 +120,9 @@ type Decoded struct {
 	// Anyone may have written that and Copy, unless it is in a group's own topic.
 	api.Message
 	Copy
-	SentAt  time.Time
-	TopicID string
+	SentAt time.Time
+	// TopicID is set by Delayed, and GroupID by OnlyFor.
+	TopicID, GroupID string
 	// Flaw says why the message could not be read. Body is then as it was stored.
 	Flaw error
 }
@@ -186,6 +193,8 @@ func (p *parsed) read(name, value string) {
 		p.ExpiresAt = parseTime(value)
 	case propTopicID:
 		p.TopicID = value
+	case propGroupID:
+		p.GroupID = value
 	case propHeaders:
 		p.headers = unescape(value)
 	case propSpilled:

@@ -57,10 +57,11 @@ func (n Names) Stored(name string) string {
 	return n.prefix + name
 }
 
-// Parse undoes Stored, and reports whether that could have made the name.
-func (n Names) Parse(stored string) (string, bool) {
+// Attached undoes Stored for any topic of an application, even one whose name
+// anymq would not have chosen.
+func (n Names) Attached(stored string) (string, bool) {
 	name := strings.ReplaceAll(strings.TrimPrefix(strings.TrimPrefix(stored, n.prefix), "%"), "|", ".")
-	return name, name != "" && !strings.Contains(name, "%") && n.Stored(name) == stored
+	return name, name != "" && n.Stored(name) == stored
 }
 
 // TopicRecord names the group whose configuration holds a topic's record.
@@ -72,8 +73,8 @@ func (n Names) GroupRecord(group string) string { return n.Stored(group) + group
 // ParseGroupRecord undoes GroupRecord.
 func (n Names) ParseGroupRecord(stored string) (string, bool) {
 	stored, isRecord := strings.CutSuffix(stored, groupSuffix)
-	name, ok := n.Parse(stored)
-	return name, ok && isRecord
+	name, ok := n.Attached(stored)
+	return name, ok && isRecord && !strings.Contains(name, "%")
 }
 
 // PopGroup names the broker's group that pops one subscription. The ID keeps it

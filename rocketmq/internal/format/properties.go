@@ -35,6 +35,7 @@ const (
 	propDeliverAt = "ANYMQ_DELIVER_AT"
 	propExpiresAt = "ANYMQ_EXPIRES_AT"
 	propTopicID   = "ANYMQ_TOPIC_ID"
+	propGroupID   = "ANYMQ_GROUP_ID"
 	propID        = "ANYMQ_ID"
 	propKey       = "ANYMQ_KEY"
 	propHeaders   = "ANYMQ_HEADERS"
