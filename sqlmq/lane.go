@@ -121,8 +121,10 @@ func (l *lane) read(ctx context.Context, limit int) (batch []record, full bool, 
 	return batch, size >= batchBytes || len(batch) == limit, rows.Err()
 }
 
-// remove tries for as long as the lease lasts, because giving up means duplicates.
+// remove needs no lease, and tries for a lease's time, because giving up means duplicates.
 func (l *lane) remove(ctx context.Context, confirmed []*record) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.relay.Lease)
+	defer cancel()
 	for chunk := range slices.Chunk(confirmed, deleteChunk) {
 		ids := make([]string, len(chunk))
 		for i, r := range chunk {
@@ -133,7 +135,7 @@ func (l *lane) remove(ctx context.Context, confirmed []*record) error {
 			ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 			defer cancel()
 			return l.relay.exec(ctx, l.relay.db, statement, args...)
-		}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(l.relay.Lease))
+		}, backoff.WithBackOff(newBackoff()), backoff.WithMaxElapsedTime(0))
 		if err != nil {
 			return err
 		}

@@ -190,6 +190,18 @@ func TestLeaseIsRenewedWhileTheRelayLivesAndEndsWhenItDies(t *testing.T) {
 	})
 }
 
+func TestConfirmAfterALostLeaseIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testdb.Open(t, testdb.SQLite))
+	f.enqueue(api.Message{ID: "m", Topic: "t"})
+	f.relay(&sink{refuse: func(ctx context.Context, _ api.Message) error {
+		_, err := f.db.Exec("UPDATE anymq_lanes SET holder = 1, held_until = 99999999999999")
+		<-ctx.Done()
+		return err
+	}}, sqlmq.RelayOptions{Lease: 4 * time.Second})
+	f.awaitOutbox(0, 0)
+}
+
 func TestRelayRidesOutADatabaseCrash(t *testing.T) {
 	t.Parallel()
 	for _, kind := range testdb.Kinds()[1:] {

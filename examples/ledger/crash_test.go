@@ -122,6 +122,7 @@ func liveAll(ctx context.Context, t *testing.T, program string, lives []life, br
 		plan, _ := json.Marshal(l) // strings and numbers always encode
 		cmd := exec.Command(program)
 		cmd.Env = append(os.Environ(), childVariable+"="+string(plan))
+		born := time.Now()
 		child, err := testchild.Start(cmd, func(string) {})
 		if err != nil {
 			return err
@@ -131,8 +132,8 @@ func liveAll(ctx context.Context, t *testing.T, program string, lives []life, br
 		case <-ctx.Done():
 		}
 		child.Kill()
-		t.Logf("the %s ended with code %d; it was to die %v after message %d\n%s",
-			l.Part, child.ExitCode(), l.Delay, l.DieAt, testserver.Tail(child.Stderr()))
+		t.Logf("the %s ended after %v with code %d; it was to die %v after message %d\n%s",
+			l.Part, time.Since(born).Round(time.Millisecond), child.ExitCode(), l.Delay, l.DieAt, testserver.Tail(child.Stderr()))
 		if child.ExitCode() > 0 || (l.DieAt > 0 && (child.ExitCode() == 0 || ctx.Err() != nil)) {
 			return fmt.Errorf("the %s did not end as planned", l.Part)
 		}
