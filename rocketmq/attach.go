@@ -170,11 +170,11 @@ func (b *backend) discover(ctx context.Context, name string) (*foreignGroup, err
 // bury has the broker dead-letter a message, which creates the group's
 // dead-letter topic. It answers success even if the group's settings make it
 // drop the message, so the topic must be seen to grow.
-func bury(ctx context.Context, broker transport.Broker, g *group, logOffset int64) error {
-	q := transport.Queue{Topic: g.deadTopic()}
+func bury(ctx context.Context, l *lane, g *group, logOffset int64) error {
+	broker, q := l.broker, transport.Queue{Topic: g.deadTopic()}
 	before, err := broker.EndOffset(ctx, q)
 	if err == nil {
-		err = broker.Bury(ctx, g.names.Stored(g.name), logOffset)
+		err = broker.Bury(ctx, l.feed, logOffset)
 	}
 	if err == nil {
 		err = broker.Settle(ctx)

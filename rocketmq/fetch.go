@@ -16,6 +16,9 @@ const (
 	// fillTime, and waits up to lingerTime for the answers.
 	fillTime   = 50 * time.Millisecond
 	lingerTime = 500 * time.Millisecond
+	// A lane counts as flowing for parksPerMessage waits of parkTime.
+	parkTime        = 200 * time.Millisecond
+	parksPerMessage = 10
 )
 
 // order is the demand of a Fetch, and what has come of it.
@@ -178,32 +181,52 @@ func (s *source) dispatch() {
 		}
 	}
 	for _, l := range s.lanes {
-		if wanted && l.credit <= 0 && l.popping == 0 && !l.watched && !l.resting {
+		if wanted && l.credit <= 0 && l.popping == 0 && !l.watched && !l.resting && !s.park(l) {
 			l.watched = s.tasks.start(func() { s.watch(l) })
 		}
 	}
 }
 
 func (s *source) startPop(l *lane, o *order) bool {
-	limit, pops, cost := min(o.room(), transport.MaxPop), popsPerLane, 0
-	if cost = limit; s.ordered {
+	limit := min(o.room(), transport.MaxPop)
+	pops, cost := popsPerLane, limit
+	if s.ordered {
 		limit, pops, cost = min(limit, max(o.Run, 1)), min(l.queues, fanOut), 1
 	}
 	if l.credit <= 0 || l.popping >= pops || l.resting {
 		return false
 	}
-	l.credit, l.asked, l.popping, o.asked = l.credit-cost, l.asked+limit, l.popping+1, o.asked+limit
-	hold := o.Hold
-	s.work(func() { s.take(l, o, limit, hold) })
+	l.credit -= cost
+	s.ask(l, o, limit, 0)
 	return true
 }
 
+// park lets a POP do the waiting while messages are flowing, which saves each a
+// round trip. It cannot be called off, so it is short, and only for a standing
+// order of a group that gives messages back for free. Half of the room stays for
+// the other lanes.
+func (s *source) park(l *lane) bool {
+	o := s.standing
+	if l.parks <= 0 || o == nil || s.inPlace(driver.Outcome{Verb: driver.Release}) || !slices.Contains(s.orders, o) || o.room() < 2 {
+		return false
+	}
+	l.parks--
+	s.ask(l, o, min(o.room()/2, transport.MaxPop), parkTime)
+	return true
+}
+
+func (s *source) ask(l *lane, o *order, limit int, wait time.Duration) {
+	l.asked, l.popping, o.asked = l.asked+limit, l.popping+1, o.asked+limit
+	req := transport.PopRequest{Feed: l.feed, Queue: transport.AnyQueue, Limit: limit, Invisible: withSlack(o.Hold) + wait, Wait: wait}
+	s.work(func() { s.take(l, o, req) })
+}
+
 // take makes one POP for an order.
-func (s *source) take(l *lane, o *order, limit int, hold time.Duration) {
-	hs, result, err := s.pop(l, limit, withSlack(hold))
+func (s *source) take(l *lane, o *order, req transport.PopRequest) {
+	hs, result, err := s.pop(l, req)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l.asked, l.popping, o.asked = l.asked-limit, l.popping-1, o.asked-limit
+	l.asked, l.popping, o.asked = l.asked-req.Limit, l.popping-1, o.asked-req.Limit
 	switch {
 	case err != nil:
 		l.credit = 0
@@ -213,8 +236,8 @@ func (s *source) take(l *lane, o *order, limit int, hold time.Duration) {
 		l.credit = min(l.credit+2, l.queues-len(l.runs)-l.popping)
 	}
 	if len(result.Messages) > 0 {
-		l.misses, l.patience = 0, 0
-	} else {
+		l.misses, l.patience, l.parks = 0, 0, parksPerMessage
+	} else if req.Wait == 0 || err != nil {
 		s.missed(l, err)
 	}
 	if o.cancelled {

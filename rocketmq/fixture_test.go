@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -115,7 +116,7 @@ func (f *fixture) publish(ctx context.Context, ms ...api.Message) []error {
 
 func (f *fixture) send(ms ...api.Message) {
 	f.Helper()
-	require.Nil(f, nilIfAllWell(f.publish(f.ctx, ms...)))
+	require.NoError(f, errors.Join(f.publish(f.ctx, ms...)...))
 }
 
 // messages returns messages for topic t, with the IDs given.
@@ -199,7 +200,7 @@ func outcomes(o driver.Outcome, leases ...driver.Lease) (all []driver.Outcome) {
 
 func (f *fixture) settle(s driver.Source, o driver.Outcome, leases ...driver.Lease) {
 	f.Helper()
-	require.Nil(f, s.Settle(f.ctx, outcomes(o, leases...), nil))
+	require.NoError(f, errors.Join(s.Settle(f.ctx, outcomes(o, leases...), nil)...))
 }
 
 var (

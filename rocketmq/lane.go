@@ -45,13 +45,14 @@ type lane struct {
 	queues int
 	// credit estimates the messages that no POP has asked for, or in an ordered
 	// group the queues.
-	credit         int
-	asked, popping int
-	watched        bool
-	patience       int
-	misses         int
-	resting        bool
-	runs           map[int]*run
+	credit           int
+	asked, popping   int
+	watched, resting bool
+	// patience counts the waits since the last message, parks the POPs that may
+	// still wait, and misses those that found nothing.
+	patience, parks, misses int
+	// runs holds an ordered lane's open runs, by queue.
+	runs map[int]*run
 }
 
 // watch waits until the lane has a message. That takes none, so nothing is lost
@@ -121,9 +122,8 @@ func (s *source) judge(l *lane, err error) {
 
 // pop takes messages, settles those that are not for the application, and
 // returns the others.
-func (s *source) pop(l *lane, limit int, invisible time.Duration) ([]*held, transport.Popped, error) {
-	req := transport.PopRequest{Feed: l.feed, Queue: transport.AnyQueue, Limit: limit, Invisible: invisible}
-	deadline := time.Now().Add(invisible)
+func (s *source) pop(l *lane, req transport.PopRequest) ([]*held, transport.Popped, error) {
+	deadline := time.Now().Add(req.Invisible)
 	popper := l.broker.Pop
 	if s.ordered {
 		popper = l.popRun
@@ -148,7 +148,7 @@ func (s *source) pop(l *lane, limit int, invisible time.Duration) ([]*held, tran
 			return nil, popped, err
 		}
 	}
-	hs, own := s.admit(l, hs, arrivals, limit)
+	hs, own := s.admit(l, hs, arrivals, req.Limit)
 	s.settleOwn(own)
 	s.catchUp(l, sub, arrivals)
 	return hs, popped, nil

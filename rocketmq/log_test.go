@@ -76,9 +76,9 @@ func TestAMemberThatVanishesIsReplaced(t *testing.T) {
 
 			f.watchUntil(f.member(), driver.View{}, 4)
 			assert.Less(t, time.Since(began), lockLife*3/4)
-			view, err := log.Watch(f.ctx, had)
-			require.NoError(t, err)
-			assert.Equal(t, had.Share, view.Lost, "the victim must know before another takes over")
+			for _, q := range had.Share {
+				assert.Nil(t, log.(*topicLog).sessionOwning(q), "the victim must know before another takes over")
+			}
 		})
 	}
 }

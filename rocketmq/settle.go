@@ -110,7 +110,7 @@ func (s *source) storeCopies(ctx context.Context, t *settlement) {
 	for n, err := range s.backend.sendCopies(ctx, s.joined, copies) {
 		h := t.hs[at[n]]
 		if s.joined.foreign != nil && (errors.Is(err, api.ErrUnknownTopic) || errors.Is(err, api.ErrDenied)) {
-			err = s.tasks.retry(ctx, func(ctx context.Context) error { return bury(ctx, h.lane.broker, s.joined, h.logOffset) })
+			err = s.tasks.retry(ctx, func(ctx context.Context) error { return bury(ctx, h.lane, s.joined, h.logOffset) })
 		}
 		if h.copied = err == nil; err != nil {
 			t.end(at[n], s.copyFailed(ctx, h, err))

@@ -36,12 +36,12 @@ func (r requester) Await(ctx context.Context, feed transport.Feed, wait time.Dur
 }
 
 func (r requester) Pop(ctx context.Context, req transport.PopRequest) (transport.Popped, error) {
-	fields := feedFields(req.Feed, req.Queue, 0,
+	fields := feedFields(req.Feed, req.Queue, req.Wait,
 		number("maxMsgNums", req.Limit), number("invisibleTime", req.Invisible.Milliseconds()), field{"initMode", "0"})
 	if req.Token != "" {
 		fields = append(fields, field{"attemptId", req.Token})
 	}
-	reply, err := r.call(ctx, &request{code: popMessage, fields: fields}, pollingTimeout, pullNotFound)
+	reply, err := r.call(ctx, &request{code: popMessage, wait: req.Wait, fields: fields}, pollingTimeout, pullNotFound)
 	if err != nil {
 		return transport.Popped{}, err
 	}
@@ -209,7 +209,7 @@ func (r requester) Hide(ctx context.Context, h transport.Handle, d time.Duration
 	return renewed, err
 }
 
-func (r requester) Bury(ctx context.Context, group string, logOffset int64) error {
-	return r.do(ctx, sendBack, field{"group", group}, number("offset", logOffset), field{"delayLevel", "-1"},
+func (r requester) Bury(ctx context.Context, feed transport.Feed, logOffset int64) error {
+	return r.do(ctx, sendBack, field{"group", feed.Group}, field{"originTopic", feed.Topic}, number("offset", logOffset), field{"delayLevel", "-1"},
 		field{"maxReconsumeTimes", "0"}, field{"unitMode", "false"})
 }

@@ -81,14 +81,13 @@ type Broker interface {
 type Leases interface {
 	// Await waits until a Pop would find a message, and takes none.
 	Await(ctx context.Context, feed Feed, wait time.Duration) (bool, error)
-	// Pop takes messages without waiting.
 	Pop(ctx context.Context, req PopRequest) (Popped, error)
 	Ack(ctx context.Context, hs []Handle) error
 	// Hide restarts a message's invisible time, and voids the old handle. With
 	// free, brokers from 5.5 on do not count the delivery if that time runs out.
 	Hide(ctx context.Context, h Handle, d time.Duration, free bool) (Handle, error)
 	// Bury copies a message to the broker's own dead-letter topic of the group.
-	Bury(ctx context.Context, group string, logOffset int64) error
+	Bury(ctx context.Context, feed Feed, logOffset int64) error
 }
 
 // Offsets are the operations on a queue's and a group's offsets.

@@ -68,6 +68,8 @@ type PopRequest struct {
 	Queue     int
 	Limit     int
 	Invisible time.Duration
+	// Wait is how long the broker waits for a message. That cannot be called off.
+	Wait time.Duration
 	// Token, if it repeats that of the queue's last ordered Pop, replaces that
 	// Pop without counting a delivery.
 	Token string
