@@ -89,16 +89,12 @@ func (c *Client) Locate(ctx context.Context, at api.Position, queues ...api.Queu
 			spec.Topics = append(spec.Topics, q.Topic)
 		}
 	}
-	offset, literal := at.Offset()
+	offset, _ := at.Offset()
 	if err := check.NotNegative("the offset", offset); err != nil {
 		return nil, err
 	}
 	found, err := eachQueue(ctx, c, spec, queues, func(ctx context.Context, log driver.Log, q api.Queue) (int64, error) {
-		if !literal {
-			return log.Locate(ctx, q, driver.Place{Position: at})
-		}
-		first, end, err := bounds(ctx, log, q)
-		return min(max(offset, first), end), err
+		return locate(ctx, log, q, at)
 	})
 	if err != nil {
 		return nil, err
@@ -186,6 +182,17 @@ func eachQueue[T any](ctx context.Context, c *Client, spec driver.LogSpec, queue
 		return nil, err
 	}
 	return answers, nil
+}
+
+func locate(ctx context.Context, log driver.Log, q api.Queue, at api.Position) (offset int64, err error) {
+	offset, literal := at.Offset()
+	if !literal {
+		if offset, err = log.Locate(ctx, q, driver.Place{Position: at}); err != nil || at == api.First() || at == api.Last() {
+			return offset, err
+		}
+	}
+	first, end, err := bounds(ctx, log, q)
+	return min(max(offset, first), end), err
 }
 
 func bounds(ctx context.Context, log driver.Log, q api.Queue) (first, end int64, err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/anymq/anymq/cmd/anymq/internal/cli"
 	_ "github.com/anymq/anymq/memory"
 	_ "github.com/anymq/anymq/rabbit"
+	_ "github.com/anymq/anymq/rocketmq"
 )
 
 func main() {

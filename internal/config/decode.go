@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ const (
 )
 
 type decoder struct {
-	check    Checker
+	check    func(entry any) error
 	defined  map[string]place // by path
 	problems []error
 	visits   int
@@ -102,7 +103,7 @@ func (d *decoder) open(n *yaml.Node, want yaml.Kind, at place) *yaml.Node {
 		d.report(at, "an anchor has no value; put text that starts with & in quotes")
 	case tag == "!!null":
 	case n.Kind != want:
-		d.report(at.on(max(at.line, 1)), "expected %s", shapes[want])
+		d.report(at.on(cmp.Or(at.line, n.Line)), "expected %s", shapes[want])
 	default:
 		return n
 	}
@@ -158,6 +159,8 @@ func (d *decoder) fields(entries []entry, into reflect.Value, at place, decode f
 			decode(e.value, into.Field(i), at.field(into.Type().Field(i)))
 		case plainKey.MatchString(e.key.Value):
 			d.report(at, "unknown key %q (known: %s)", e.key.Value, strings.Join(keys, ", "))
+		case strings.HasPrefix(e.key.Value, "//"):
+			d.report(at, "unknown key; start a comment with #")
 		default:
 			d.report(at, "unknown key, or no space after a colon (known: %s)", strings.Join(keys, ", "))
 		}
@@ -217,7 +220,7 @@ func set(into reflect.Value, text string) error {
 		}
 		return nil
 	}
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(strings.TrimSuffix(text, ".0")) // as tools that know only floats write it
 	if err != nil {
 		return errors.New("expected a whole number, in plain digits")
 	}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -20,13 +19,10 @@ const (
 	maxProblems  = 10
 )
 
-// Checker is a value in a file that can be wrong as a whole.
-type Checker func(value any) error
-
 // Load merges every document of the files into the struct that into points to.
 // Its maps gather their entries, and its other fields may be set again only to
 // the same value. check sees each map entry that has decoded.
-func Load(into any, files []string, check Checker) error {
+func Load(into any, files []string, check func(entry any) error) error {
 	d := &decoder{check: check, defined: map[string]place{}}
 	for _, file := range files {
 		text, err := read(file)
@@ -54,6 +50,9 @@ func read(file string) ([]byte, error) {
 	if len(text) > maxFileBytes {
 		return nil, place{file: file}.fail(fmt.Sprintf("a config file may have at most %d MiB", maxFileBytes>>20))
 	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, place{file: file}.fail("the file is empty")
+	}
 	return text, nil
 }
 
@@ -66,28 +65,6 @@ func (d *decoder) file(text []byte, into reflect.Value, at place) {
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		d.problems = append(d.problems, syntaxError(err, at))
+		d.problems = append(d.problems, syntaxError(err, text, at))
 	}
-}
-
-func syntaxError(err error, at place) error {
-	syntax, ok := errors.AsType[*yaml.LoadError](err)
-	if !ok {
-		return at.fail(err.Error())
-	}
-	problem := syntax.Message
-	switch {
-	case strings.Contains(problem, "anchor"): // it quotes the name, which may be a password
-		problem = "a value that starts with * must name an earlier anchor; put text in quotes"
-	case strings.Contains(problem, "UTF-8"):
-		problem += "; save the file as UTF-8"
-	case syntax.ContextMsg != "" && syntax.ContextMark.Line != syntax.Mark.Line:
-		problem += fmt.Sprintf(", %s from line %d", syntax.ContextMsg, syntax.ContextMark.Line)
-	case syntax.ContextMsg != "":
-		problem += ", " + syntax.ContextMsg
-	}
-	if strings.Contains(syntax.ContextMsg, "flow") {
-		problem += "; inside [ ] or { }, a ${VARIABLE} needs quotes"
-	}
-	return at.on(syntax.Mark.Line).fail(problem)
 }

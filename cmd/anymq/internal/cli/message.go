@@ -51,6 +51,9 @@ func toJSON(m *api.Message, sentAt time.Time) messageJSON {
 	return out
 }
 
+// idHeader is as wide as a generated ID, since rows are written before the next is known.
+const idHeader = "ID                                  "
+
 // printer writes messages out, each whole and unbuffered.
 type printer struct {
 	*app
@@ -88,7 +91,7 @@ func (p *printer) message(m *api.Message, out messageJSON, header []string, cell
 	case p.raw:
 		return p.body(m.Body, "\n")
 	case p.table == nil:
-		p.table = render.NewTable(p.out, slices.Concat([]string{"SENT", "ID"}, header, []string{"TAG", "KEY", "BODY"})...)
+		p.table = render.NewTable(p.out, slices.Concat([]string{"SENT", idHeader}, header, []string{"TAG     ", "KEY     ", "BODY"})...)
 	}
 	p.table.Add(slices.Concat([]string{render.Time(out.SentAt), m.ID}, cells, []string{m.Tag, m.Key, string(m.Body)})...)
 	return p.table.Flush()

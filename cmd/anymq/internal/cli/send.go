@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	batchMessages = 500
+	batchMessages = 2048
 	batchBytes    = 4 << 20
 )
 

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,7 +20,10 @@ const (
 	pollMessages = 256
 	// pollAwait is how often a reader of an idle log sees whether it should stop.
 	pollAwait = 100 * time.Millisecond
-	forever   = time.Duration(math.MaxInt64)
+	// gapAfter is how long a queue that is short of its end may be silent, before its
+	// last offsets are taken for a gap.
+	gapAfter = 15 * time.Second
+	forever  = time.Duration(math.MaxInt64)
 )
 
 type tailer struct {
@@ -59,9 +64,10 @@ func (t *tailer) run(ctx context.Context, args []string) error {
 	}
 	var ends api.Offsets
 	if t.toEnd {
-		if ends, err = t.client.Locate(ctx, api.Last(), queues...); err != nil {
+		if ends, err = t.unread(ctx, queues); err != nil {
 			return err
 		}
+		queues = slices.Collect(maps.Keys(ends))
 	}
 	var consumer api.PullConsumer
 	opts := api.PullOptions{
@@ -87,6 +93,17 @@ func (t *tailer) run(ctx context.Context, args []string) error {
 	return t.follow(ctx, consumer, ends, func(api.Offsets) error { return nil })
 }
 
+// unread returns the ends of the queues that have something after the start.
+func (t *tailer) unread(ctx context.Context, queues []api.Queue) (api.Offsets, error) {
+	starts, err := t.client.Locate(ctx, t.from.Position, queues...)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := t.client.Locate(ctx, api.Last(), queues...)
+	maps.DeleteFunc(ends, func(q api.Queue, end int64) bool { return starts[q] >= end })
+	return ends, err
+}
+
 // grow reads the queues that the topic has gained, from their start.
 func (t *tailer) grow(ctx context.Context, consumer api.PullConsumer, now []api.Queue) {
 	before := consumer.Positions()
@@ -104,6 +121,7 @@ func (t *tailer) grow(ctx context.Context, consumer api.PullConsumer, now []api.
 // follow prints records until the command should stop, or every queue is at its
 // end, if ends is set. After each poll it tells commit what it has written out.
 func (r *reader) follow(ctx context.Context, consumer api.PullConsumer, ends api.Offsets, commit func(api.Offsets) error) error {
+	gap := gapWatch{reader: r, since: time.Now()}
 	for last := time.Now(); !r.full() && time.Since(last) < cmp.Or(r.idle, forever); {
 		if done, err := pauseAtEnds(consumer, ends); done || err != nil {
 			return err
@@ -113,6 +131,9 @@ func (r *reader) follow(ctx context.Context, consumer api.PullConsumer, ends api
 			return err
 		}
 		if len(records) == 0 {
+			if ends != nil && gap.reached(ctx, consumer.Positions(), ends) {
+				return nil
+			}
 			continue
 		}
 		written, err := r.writeRecords(ctx, records, ends)
@@ -125,6 +146,28 @@ func (r *reader) follow(ctx context.Context, consumer api.PullConsumer, ends api
 		last = time.Now()
 	}
 	return nil
+}
+
+// gapWatch sees that a log ends in offsets that hold no message, which no poll passes.
+type gapWatch struct {
+	*reader
+	positions api.Offsets
+	since     time.Time
+}
+
+func (g *gapWatch) reached(ctx context.Context, positions, ends api.Offsets) bool {
+	if !maps.Equal(positions, g.positions) || g.client.Ping(ctx) != nil {
+		g.positions, g.since = positions, time.Now()
+	}
+	if time.Since(g.since) < gapAfter {
+		return false
+	}
+	for q, offset := range positions {
+		if offset < ends[q] {
+			g.status.Note("queue %s gave no message from offset %d to its end, %d, in %s", q, offset, ends[q], gapAfter)
+		}
+	}
+	return true
 }
 
 func pauseAtEnds(consumer api.PullConsumer, ends api.Offsets) (all bool, err error) {
