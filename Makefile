@@ -16,7 +16,7 @@ TIMEOUT ?= 15m
 
 BROKERS := go run ./internal/testbroker/cmd/brokers
 
-.PHONY: bench test build lint test-go matrix chaos brokers
+.PHONY: test build lint test-go matrix chaos bench brokers zip
 .NOTPARALLEL:
 
 test: build lint test-go
@@ -54,6 +54,17 @@ bench:
 
 brokers:
 	@$(BROKERS)
+
+# Go caches a version for good, so each commit gets its own. peers/ is another module.
+zip: MODULE := github.com/anymq/anymq
+zip: ZIP_VERSION = v0.0.0-g$(shell git rev-parse --short=12 HEAD)
+zip: AT = dist/$(MODULE)/@v/$(ZIP_VERSION)
+zip:
+	@mkdir -p $(dir $(AT))
+	@git archive --prefix=$(MODULE)@$(ZIP_VERSION)/ -o $(AT).zip HEAD -- . ':!peers'
+	@git show HEAD:go.mod > $(AT).mod
+	@echo '{"Version": "$(ZIP_VERSION)"}' > $(AT).info
+	@echo $(ZIP_VERSION)
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
