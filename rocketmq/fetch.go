@@ -18,7 +18,7 @@ const (
 	lingerTime = 500 * time.Millisecond
 	// A lane counts as flowing for parksPerMessage waits of parkTime.
 	parkTime        = 200 * time.Millisecond
-	parksPerMessage = 10
+	parksPerMessage = 20
 )
 
 // order is the demand of a Fetch, and what has come of it.
@@ -181,7 +181,10 @@ func (s *source) dispatch() {
 		}
 	}
 	for _, l := range s.lanes {
-		if wanted && l.credit <= 0 && l.popping == 0 && !l.watched && !l.resting && !s.park(l) {
+		if !wanted || l.credit > 0 || l.popping > l.parked || l.watched || l.resting {
+			continue
+		}
+		if s.park(l); l.parked == 0 {
 			l.watched = s.tasks.start(func() { s.watch(l) })
 		}
 	}
@@ -203,16 +206,18 @@ func (s *source) startPop(l *lane, o *order) bool {
 
 // park lets a POP do the waiting while messages are flowing, which saves each a
 // round trip. It cannot be called off, so it is short, and only for a standing
-// order of a group that gives messages back for free. Half of the room stays for
-// the other lanes.
-func (s *source) park(l *lane) bool {
+// order of a group that gives messages back for free. Two take turns, so that one
+// is in place when the broker would miss a message while parking the other. Some
+// room always stays for the other lanes.
+func (s *source) park(l *lane) {
 	o := s.standing
-	if l.parks <= 0 || o == nil || s.inPlace(driver.Outcome{Verb: driver.Release}) || !slices.Contains(s.orders, o) || o.room() < 2 {
-		return false
+	if o == nil || s.inPlace(driver.Outcome{Verb: driver.Release}) || !slices.Contains(s.orders, o) {
+		return
 	}
-	l.parks--
-	s.ask(l, o, min(o.room()/2, transport.MaxPop), parkTime)
-	return true
+	for l.parks > 0 && l.parked < 2 && o.room() >= 3 {
+		l.parks, l.parked = l.parks-1, l.parked+1
+		s.ask(l, o, min(o.room()/3, transport.MaxPop), parkTime)
+	}
 }
 
 func (s *source) ask(l *lane, o *order, limit int, wait time.Duration) {
@@ -227,6 +232,9 @@ func (s *source) take(l *lane, o *order, req transport.PopRequest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.asked, l.popping, o.asked = l.asked-req.Limit, l.popping-1, o.asked-req.Limit
+	if req.Wait > 0 {
+		l.parked--
+	}
 	switch {
 	case err != nil:
 		l.credit = 0

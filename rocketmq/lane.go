@@ -45,9 +45,9 @@ type lane struct {
 	queues int
 	// credit estimates the messages that no POP has asked for, or in an ordered
 	// group the queues.
-	credit           int
-	asked, popping   int
-	watched, resting bool
+	credit                 int
+	asked, popping, parked int
+	watched, resting       bool
 	// patience counts the waits since the last message, parks the POPs that may
 	// still wait, and misses those that found nothing.
 	patience, parks, misses int
