@@ -1,10 +1,12 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -53,6 +55,8 @@ type fixture struct {
 	namespace string
 	// client reaches the broker directly, and never through a link.
 	client *anymq.Client
+	// warnings holds what the clients have logged, to explain a failure.
+	warnings logLines
 
 	mu       sync.Mutex
 	cleanups []func(context.Context)
@@ -85,6 +89,16 @@ func (f *fixture) tearDown() {
 		cleanup(ctx)
 		cancel()
 	}
+	if lines := f.warnings.all(); f.Failed() && len(lines) > 0 {
+		f.Logf("the clients' last warnings:\n%s", strings.Join(lines[max(len(lines)-10, 0):], "\n"))
+	}
+}
+
+type logLines struct{ list[string] }
+
+func (l *logLines) Write(line []byte) (int, error) {
+	l.add(fmt.Sprintf("%.400s", bytes.TrimSpace(line)))
+	return len(line), nil
 }
 
 // afterwards is like Cleanup, but runs at the end of this attempt and not of the test.
@@ -132,6 +146,7 @@ func (f *fixture) openAt(url string, opts anymq.Options) *anymq.Client {
 	if opts.Namespace == "" {
 		opts.Namespace = f.namespace
 	}
+	opts.Logger = slog.New(slog.NewTextHandler(&f.warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	if opts.SendTimeout == 0 {
 		opts.SendTimeout = 2 * f.timeout
 	}

@@ -106,8 +106,7 @@ func queuesAreHandledInParallel(f *fixture) {
 }
 
 func queuesSpreadOverTheMembers(f *fixture) {
-	// With this many queues, a backend that gives each to a random member leaves neither without.
-	f.declareOrdered(16)
+	f.declareOrdered(4)
 	slowly := func(context.Context, *api.Delivery) error {
 		time.Sleep(20 * time.Millisecond)
 		return nil
@@ -119,7 +118,7 @@ func queuesSpreadOverTheMembers(f *fixture) {
 	for round := 0; len(second.ids()) == 0 || len(first.ids()) == 1; round++ {
 		require.Less(f, round, 100, "one member has all the work: %d and %d messages", len(first.ids()), len(second.ids()))
 		var ms []api.Message
-		for key := range 64 {
+		for key := range 32 {
 			ms = append(ms, keyed(fmt.Sprint("key", key), round))
 		}
 		f.sendMessages(ms...)

@@ -46,8 +46,11 @@ func (j *journal) read(client *anymq.Client) *reader {
 		HandoverTimeout: f.timeout,
 		OnAssigned:      func(_ context.Context, queues []api.Queue) { r.own(queues, true) },
 		OnRevoked: func(ctx context.Context, queues []api.Queue) {
-			// A failure shows as duplicates, in the clauses that allow none.
-			_ = r.Commit(ctx, nil)
+			if err := r.Commit(ctx, nil); errors.Is(err, api.ErrLeaseLost) {
+				r.lost.add(queues...)
+			} else if err != nil {
+				f.warnings.add(fmt.Sprint("the commit in OnRevoked failed: ", err))
+			}
 			r.own(queues, false)
 		},
 		OnLost: func(_ context.Context, queues []api.Queue) {
@@ -102,6 +105,16 @@ func (r *reader) leave() {
 	require.NoError(r.f, r.Close(r.f.ctx))
 }
 
+// unlessLapsed starts the clause again if a member was told that it had lost queues. With no fault injected, that means
+// a pause longer than the backend's ownership lasts, after which records may rightly come twice.
+func (f *fixture) unlessLapsed(readers ...*reader) {
+	for _, r := range readers {
+		if len(r.lost.all()) > 0 {
+			panic(tooSlow("renew the ownership of queues"))
+		}
+	}
+}
+
 // awaitShares waits until every queue has one owner, and the shares differ by one at most.
 func (f *fixture) awaitShares(queues int, readers ...*reader) {
 	f.Helper()
@@ -140,7 +153,10 @@ func membersShareTheQueues(f *fixture) {
 	load.awaitMore()
 	load.stop()
 
-	j.expectExactly(load.confirmed.all()...)
+	j.await(load.confirmed.all()...)
+	time.Sleep(f.moment())
+	f.unlessLapsed(first, second, third)
+	f.assertExactly(load.confirmed.all(), j.ids())
 	j.assertOrder()
 	assert.ErrorIs(f, second.Assign(f.ctx, second.queues()...), api.ErrInvalid, "only a Manual consumer assigns")
 }
@@ -167,6 +183,7 @@ func aFormerOwnerCannotMoveTheOffset(f *fixture) {
 	j.await(f.sendKeyed(20, 2)...)
 	second := j.read(f.open(anymq.Options{}))
 	f.awaitShares(2, first, second)
+	f.unlessLapsed(first, second)
 
 	moved := second.queues()[0]
 	handedOver := f.committed(second, moved)
@@ -182,8 +199,11 @@ func membersFollowTheTopology(f *fixture) {
 	f.awaitShares(1, r)
 	f.declareTopic(api.Topic{Name: orders, Queues: 3})
 	f.declareTopic(api.Topic{Name: replies, Queues: 1}, pulled(subscribed(audit, replies)))
-	j.expectExactly(append(f.sendKeyed(30, 1), f.sendReplies("reply")...)...)
+	ids := append(f.sendKeyed(30, 1), f.sendReplies("reply")...)
+	j.await(ids...)
 	f.awaitShares(4, r)
+	f.unlessLapsed(r)
+	f.assertExactly(ids, j.ids())
 }
 
 func aMemberThatStopsPollingLosesItsQueues(f *fixture) {
