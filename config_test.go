@@ -227,6 +227,7 @@ func TestMistakesNameTheirLineAndShowNoSecret(t *testing.T) {
 		"url:\u00a0x\nname: y":                            "on line 1, replace the no-break space",
 		"```yaml\nurl: x":                                 "remove the Markdown fence",
 		"{\n// note\n\"url\": \"x\"}":                     "start a comment with #",
+		"// note\n{\n\"url\": \"x\"}":                     "on line 1, start a comment with #",
 		`{"name": "\ud83d\ude00"}`:                        "write the character itself",
 		"name: caf\xe9\nurl: x":                           "save the file as UTF-8",
 		" \n":                                             "the file is empty",

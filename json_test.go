@@ -60,8 +60,8 @@ func TestJSONBatchKeepsPositions(t *testing.T) {
 			assert.Equal(t, []*api.Delivery{batch[1], batch[3], batch[4]}, ds)
 			return c.result
 		})(t.Context(), batch)
-		require.IsType(t, second, err, name)
 		each, _ := errors.AsType[*api.BatchError](err)
+		require.Same(t, each, err, "%s: only an unwrapped one gives each message its outcome", name)
 		for i, want := range c.want {
 			assert.Equal(t, want, api.OutcomeOf(each.Failed[i]).Action, "%s: position %d", name, i)
 		}

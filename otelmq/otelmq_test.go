@@ -11,11 +11,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/otelmq"
 )
 
 func TestOneTraceCoversRetriesAndARedrive(t *testing.T) {
@@ -197,6 +202,25 @@ func TestPull(t *testing.T) {
 		})
 		assert.Equal(t, map[string]float64{"send a": 0, "poll a p": 3, "commit p": 0}, r.measured("messaging.client.operation.duration"))
 	})
+}
+
+func TestOptionsChooseAttributesAndHeaders(t *testing.T) {
+	spans := tracetest.NewSpanRecorder()
+	telemetry, err := otelmq.New("", &otelmq.Options{
+		TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)),
+		Propagator:     propagation.Baggage{},
+		Attributes:     []attribute.KeyValue{attribute.String("messaging.system", "mine")},
+	})
+	require.NoError(t, err)
+	m := api.Message{Topic: "a"}
+	after, err := telemetry.Outbox()(t.Context(), &m)
+	require.NoError(t, err)
+	after(nil)
+	assert.Empty(t, m.Headers)
+	assert.Equal(t, "mine", attributes(spans.Ended()[0].Attributes())["messaging.system"])
+
+	_, err = otelmq.New("localhost", nil)
+	assert.ErrorIs(t, err, api.ErrInvalid)
 }
 
 func TestFullHeadersAndJunkContextsHarmNothing(t *testing.T) {

@@ -42,10 +42,10 @@ func syntaxError(err error, text []byte, at place) error {
 	return at.on(line).fail(problem + advice(text, line))
 }
 
-// advice looks at the line and then at the one before, as the parser often notices late.
+// advice also looks at the line before and at the first, as the parser often notices late.
 func advice(text []byte, line int) string {
 	lines := bytes.SplitN(text, []byte("\n"), line+1)
-	for _, number := range []int{line, line - 1} {
+	for _, number := range []int{line, line - 1, 1} {
 		for _, slip := range slips {
 			if 0 < number && number <= len(lines) && slip.pattern.Match(lines[number-1]) {
 				return fmt.Sprintf("; on line %d, %s", number, slip.advice)

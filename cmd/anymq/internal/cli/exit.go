@@ -57,7 +57,7 @@ func (a *app) exit(ctx context.Context, err error) int {
 		}
 	}
 	switch {
-	case context.Cause(ctx) == Interrupt{syscall.SIGTERM}:
+	case errors.Is(context.Cause(ctx), Interrupt{syscall.SIGTERM}):
 		return exitTerminated
 	case interrupted:
 		return exitInterrupted

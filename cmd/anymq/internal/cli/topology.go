@@ -10,7 +10,6 @@ import (
 
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
-	"github.com/anymq/anymq/cmd/anymq/internal/render"
 )
 
 // change is what was done to a topic or group.
@@ -239,7 +238,7 @@ func (a *app) purgeCommand() *cobra.Command {
 		}
 		backlog := "the waiting messages"
 		if stats.Backlog != nil {
-			backlog += " (now " + render.Count(int(*stats.Backlog), "message") + ")"
+			backlog += fmt.Sprintf(" (now %d)", *stats.Backlog)
 		}
 		if err := a.confirm(ctx, fmt.Sprintf("drop %s of group %s", backlog, args[0])); err != nil {
 			return err

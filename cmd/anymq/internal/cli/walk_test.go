@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/anymq/anymq/cmd/anymq/internal/cli"
+	"github.com/anymq/anymq/internal/faultlink"
 	"github.com/anymq/anymq/internal/testbroker"
 )
 
@@ -22,6 +23,24 @@ func TestANewUsersWalk(t *testing.T) {
 			walk(t, newShell(t, testbroker.URL(t, kind)))
 		})
 	}
+}
+
+func TestWatchRidesOutAnOutage(t *testing.T) {
+	t.Parallel()
+	link := faultlink.Start(t, testbroker.URL(t, testbroker.Rabbit))
+	s := newShell(t, link.URL())
+	s.ok("declare group g --topic t")
+	var out, notes screen
+	ctx, interrupt := context.WithCancel(t.Context())
+	wait := s.start(ctx, cli.Streams{Out: &out, Err: &notes}, "stats g --json --interval 50ms")
+	out.await(t, `"backlog":0`)
+	link.Cut()
+	notes.await(t, "waiting for the broker")
+	link.Heal()
+	s.ok("send t a")
+	out.await(t, `"backlog":1`)
+	interrupt()
+	assert.Equal(t, 130, wait())
 }
 
 func walk(t *testing.T, s *shell) {

@@ -58,7 +58,7 @@ func TestOnlyLongWorkShowsProgress(t *testing.T) {
 		}{
 			{false, logPace - 1, "done\n"},
 			{false, logPace + 1, "busy...\ndone\n"},
-			{true, terminalPace + 1, "busy...\r         \rdone\n"},
+			{true, terminalPace + 1, "busy...\r         \r\rdone\n"},
 		} {
 			var out strings.Builder
 			status := &Status{w: &out, terminal: c.terminal}

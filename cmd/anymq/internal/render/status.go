@@ -29,7 +29,9 @@ func NewStatus(w io.Writer) *Status { return &Status{w: w, terminal: IsTerminal(
 func (s *Status) Write(text []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.erase()
+	if s.erase(); s.terminal && len(text) > 1 {
+		_, _ = io.WriteString(s.w, "\r") // over the ^C that the terminal may have echoed
+	}
 	_, err := io.WriteString(s.w, Prose(string(text)))
 	return len(text), err
 }
