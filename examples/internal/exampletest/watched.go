@@ -1,0 +1,56 @@
+package exampletest
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+const watchedPrefix = "watched-"
+
+// Watched returns a URL of the same broker, whose client fails to close if it has declared something and left it there.
+func Watched(url string) string { return watchedPrefix + url }
+
+func watchBackends() {
+	for scheme, port := range map[string]int{"mem": 0, "amqp": 5672, "rocketmq": 9876} {
+		open := func(ctx context.Context, cfg driver.Config) (driver.Broker, error) {
+			cfg.Scheme = scheme
+			broker, err := driver.Open(ctx, cfg)
+			if err != nil {
+				return nil, err
+			}
+			return &watched{Broker: broker}, nil
+		}
+		driver.Register(watchedPrefix+scheme, driver.Backend{Open: open, Port: port})
+	}
+}
+
+type watched struct {
+	driver.Broker
+	littered atomic.Bool
+}
+
+func (w *watched) Declare(ctx context.Context, t api.Topology) error {
+	w.littered.Store(true)
+	return w.Broker.Declare(ctx, t)
+}
+
+// Remove counts only the namespace's removal, since a backend may keep objects of its own there.
+func (w *watched) Remove(ctx context.Context, r driver.Removal) error {
+	err := w.Broker.Remove(ctx, r)
+	if err == nil && r.Namespace {
+		w.littered.Store(false)
+	}
+	return err
+}
+
+func (w *watched) Close(ctx context.Context) error {
+	err := w.Broker.Close(ctx)
+	if w.littered.Load() {
+		return errors.Join(errors.New("the namespace was left in the broker"), err)
+	}
+	return err
+}
