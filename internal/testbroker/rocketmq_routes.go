@@ -33,6 +33,9 @@ func (b *Broker) routesKnown() bool {
 	return true
 }
 
+// Ask sends a request with no fields to a RocketMQ node that has neither TLS nor ACL, and returns the reply's body.
+func (n *Node) Ask(code int) (string, error) { return ask(n, nil, code, nil) }
+
 // ask makes one remoting request, over TLS if config is set, and returns the reply's body. It stands apart from the
 // backend's transport, so that a fault of the broker's set-up can be told from a fault of that.
 func ask(n *Node, config *tls.Config, code int, fields map[string]string) (string, error) {

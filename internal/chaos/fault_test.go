@@ -1,0 +1,26 @@
+package chaos
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestTheSeedFixesTheSchedule(t *testing.T) {
+	assert.Equal(t, schedule(7, 50), schedule(7, 50))
+	assert.NotEqual(t, schedule(7, 50), schedule(8, 50))
+}
+
+func TestFiveFaultsAreOneOfEachKind(t *testing.T) {
+	for seed := range uint64(20) {
+		var kinds []faultKind
+		for _, f := range schedule(seed, 5) {
+			kinds = append(kinds, f.kind)
+			assert.Less(t, f.after, flowTime, "a fault must strike while messages flow")
+			if f.kind == killConsumer {
+				assert.Greater(t, f.target, producer)
+			}
+		}
+		assert.ElementsMatch(t, []faultKind{cut, stall, blackhole, killConsumer, killBroker}, kinds)
+	}
+}

@@ -1,0 +1,3 @@
+// Package systemtest holds the tests that need whole processes: real brokers and clusters, and producers and
+// consumers that are killed with SIGKILL.
+package systemtest

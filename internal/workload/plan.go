@@ -1,0 +1,118 @@
+// Package workload runs producers and consumers as child processes, and keeps a ledger of every message.
+//
+// Messages are numbered from 1. The children write what they do to one pipe, each line before they act on it, so the
+// parent sees events in their true order and a SIGKILL hides none.
+package workload
+
+import (
+	"bytes"
+	"strconv"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+// Shape says what the messages look like. They are dealt to the lanes in turn, and the lanes to the routes.
+type Shape struct {
+	Lanes  int
+	Routes []Route
+	// Size is the length of a body.
+	Size int
+}
+
+// Route is where some lanes go.
+type Route struct {
+	Topic string
+	// Keyed makes each lane a key.
+	Keyed bool
+}
+
+// Lane returns the lane of message n.
+func (s Shape) Lane(n int) int { return n % s.Lanes }
+
+func (s Shape) route(n int) Route { return s.Routes[s.Lane(n)%len(s.Routes)] }
+
+func (s Shape) message(n int) api.Message {
+	id, route := strconv.Itoa(n), s.route(n)
+	m := api.Message{ID: id, Topic: route.Topic, Body: bytes.Repeat([]byte(id+" "), s.Size/(len(id)+1)+1)[:s.Size]}
+	if route.Keyed {
+		m.Key = "key-" + strconv.Itoa(s.Lane(n))
+	}
+	return m
+}
+
+// Plan is what one process does.
+type Plan struct {
+	// URL replaces the run's, as for a worker behind a link.
+	URL string
+	// Clients is how many clients it opens; the default is 1. Each runs every consumer, and they take turns to send.
+	Clients int
+	// Declare is declared first.
+	Declare api.Topology
+	// Produce makes it the run's one producer, which sends what [Worker.Send] orders.
+	Produce   bool
+	Consumers []Consumer
+}
+
+// Style is a way to consume.
+type Style string
+
+// The styles.
+const (
+	Push   Style = "push"
+	Batch  Style = "batch"
+	Simple Style = "simple"
+	Pull   Style = "pull"
+	// Broadcast listens to the topic that Consumer.Group names.
+	Broadcast Style = "broadcast"
+	// Rounds opens a consumer with prefetch 100, acks in fives, closes it after 100 messages, and starts again.
+	Rounds Style = "rounds"
+)
+
+// Consumer is one consumer of a plan. Its zero fields leave the library's defaults, and messages alone.
+type Consumer struct {
+	Style       Style
+	Group       string
+	Concurrency int
+	Retry       api.Retry
+	// Lease is also a Simple consumer's window.
+	Lease time.Duration
+
+	// Work is how long every message takes.
+	Work time.Duration
+	// Message number Slow takes SlowFor.
+	Slow    int
+	SlowFor time.Duration
+	// BlockFrom makes the handler hang on this and every later message.
+	BlockFrom int
+	// Killer is the message that ends the process with SIGKILL.
+	Killer int
+	// Multiples of FailEvery fail their first attempt, and multiples of RejectEvery are rejected.
+	FailEvery, RejectEvery int
+}
+
+// assignment is all that a worker is told when it starts.
+type assignment struct {
+	Plan
+	Namespace string
+	Shape     Shape
+	// ID is that of its first client; the others follow.
+	ID int
+}
+
+const assignmentVariable = "ANYMQ_TEST_ASSIGNMENT"
+
+// order is one line of a worker's input: to measure itself, or to send.
+type order struct {
+	Measure    bool
+	UpTo, Rate int
+}
+
+// Usage is what a worker measures of itself.
+type Usage struct {
+	Goroutines int
+	// Heap is in use after a collection. PeakHeap is the most that was ever seen, garbage included.
+	Heap, PeakHeap int
+	// Read is how many bytes it has read since it was ready, from sockets above all. It is 0 except on Linux.
+	Read int
+}

@@ -1,0 +1,84 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"log"
+	"sync"
+	"time"
+
+	"github.com/anymq/anymq/api"
+)
+
+// produce sends as it is ordered to. Like a careful application, it sends again what a fault has failed.
+func (p *player) produce(ctx context.Context, orders <-chan order) error {
+	var failed numbers
+	var current order
+	var since time.Time
+	sent, sentBefore := 0, 0
+	tick := time.NewTicker(5 * time.Millisecond)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case current = <-orders:
+			since, sentBefore = time.Now(), sent
+		case <-tick.C:
+		}
+		for _, n := range failed.take() {
+			p.send(ctx, n, &failed)
+		}
+		due := current.UpTo
+		if current.Rate > 0 {
+			due = min(due, sentBefore+int(time.Since(since).Seconds()*float64(current.Rate)))
+		}
+		for sent < due && ctx.Err() == nil {
+			sent++
+			p.send(ctx, sent, &failed)
+		}
+	}
+}
+
+func (p *player) send(ctx context.Context, n int, failed *numbers) {
+	turn := n % len(p.clients)
+	done := func(_ string, err error) {
+		switch {
+		case err == nil:
+			Event{Kind: Confirmed, Client: p.ID + turn, Message: n}.write(p.journal)
+		case ctx.Err() != nil:
+		case passing(err):
+			log.Printf("sending %d again: %v", n, err)
+			Event{Kind: Resent, Client: p.ID + turn, Message: n}.write(p.journal)
+			failed.add(n)
+		default:
+			log.Fatalf("send %d: %v", n, err)
+		}
+	}
+	if err := p.clients[turn].SendAsync(ctx, p.Shape.message(n), done); err != nil {
+		done("", err)
+	}
+}
+
+// passing reports whether a fault of the link or the broker explains the error.
+func passing(err error) bool {
+	return errors.Is(err, api.ErrUnavailable) || errors.Is(err, api.ErrUnknownOutcome) || errors.Is(err, api.ErrLeaseLost)
+}
+
+type numbers struct {
+	mu   sync.Mutex
+	list []int
+}
+
+func (s *numbers) add(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.list = append(s.list, n)
+}
+
+func (s *numbers) take() (list []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list, s.list = s.list, nil
+	return list
+}
