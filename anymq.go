@@ -38,7 +38,7 @@ const dialTimeout = 15 * time.Second
 // Every backend takes the options namespace, name and attach; with TLS also
 // tls_ca, tls_cert, tls_key and tls_server_name.
 func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
-	o, err := opts.withDefaults()
+	o, err := withDefaults(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
 // New returns a client over a backend that is already open, and closes it with
 // the client. The options that say how to connect must be unset; opts may be nil.
 func New(broker driver.Broker, opts *Options) (*Client, error) {
-	o, err := opts.withDefaults()
+	o, err := withDefaults(opts)
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,7 @@ type Options struct {
 	// call returns. The default logs nothing.
 	Logger *slog.Logger
 	// SendTimeout is how long a send waits through a reconnect or a busy broker.
-	// The default is 30 s.
+	// Each 1,000 messages of a batch get it anew. The default is 30 s.
 	SendTimeout time.Duration
 	// SendWindow is how many asynchronous sends may be unconfirmed. A message
 	// counts once more for every 64 KiB. The default is 1,024.
@@ -58,7 +58,7 @@ type Options struct {
 	BatchMiddleware []api.BatchMiddleware
 }
 
-func (opts *Options) withDefaults() (Options, error) {
+func withDefaults(opts *Options) (Options, error) {
 	var o Options
 	if opts != nil {
 		o = *opts

@@ -2,7 +2,9 @@ package anymq_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -135,4 +137,19 @@ func TestMiddlewareRunsInOrderOnACopy(t *testing.T) {
 		assert.Equal(t, []string{"b:<nil>", "a:<nil>", "a:boom", "abcd"}, trace.all())
 		assert.Empty(t, headers["via"])
 	})
+}
+
+func TestLargeBatchTimesOutOnlyWhenTheBrokerStalls(t *testing.T) {
+	for confirmAfter, want := range map[time.Duration]time.Duration{20 * time.Second: 100 * time.Second, time.Hour: 30 * time.Second} {
+		inBubble(t, nil, func(t *testing.T, r *rig) {
+			r.broker.set(slowBroker(confirmAfter))
+			start := time.Now()
+			_, err := r.SendBatch(t.Context(), slices.Repeat([]api.Message{{Topic: "g"}}, 10_000))
+			assert.Equal(t, want, time.Since(start).Truncate(time.Second))
+			if batch, failed := errors.AsType[*api.BatchError](err); assert.Equal(t, confirmAfter == time.Hour, failed) && failed {
+				require.ErrorIs(t, batch.Failed[0], api.ErrUnknownOutcome)
+				require.ErrorIs(t, batch.Failed[9999], api.ErrUnavailable)
+			}
+		})
+	}
 }

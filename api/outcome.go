@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Unlimited, as Retry.MaxDeliveries, retries until the message succeeds.
+// Unlimited is the Retry.MaxDeliveries that retries until the message succeeds.
 const Unlimited = -1
 
 // Retry is a consumer's policy for failures. It lives in the process, so a

@@ -98,25 +98,6 @@ func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, e
 	return ids, BatchError(errs)
 }
 
-// Publish sends prepared messages and returns the result of each. It leaves
-// finishing them to the caller.
-func (p *Producer) Publish(ctx context.Context, prepared []Prepared) []error {
-	if len(prepared) == 0 {
-		return nil
-	}
-	errs := make([]error, len(prepared))
-	var confirms sync.WaitGroup
-	confirms.Add(len(prepared))
-	bound := p.deadlines.acquire(ctx)
-	defer p.deadlines.release(bound)
-	p.broker.Publish(bound.ctx, Outgoing(prepared), func(i int, err error) {
-		errs[i] = err
-		confirms.Done()
-	})
-	confirms.Wait()
-	return errs
-}
-
 // SendAsync implements [api.Producer].
 func (p *Producer) SendAsync(ctx context.Context, m api.Message, done func(id string, err error)) error {
 	if err := p.admit(ctx); err != nil {

@@ -43,7 +43,7 @@ func TestDocsLinkToWhatExistsAndTheREADMEListsThemAll(t *testing.T) {
 			assert.NotEmpty(t, found, "%s links to %s", name, link[1])
 		}
 		if path.Dir(name) == "docs" {
-			assert.True(t, strings.Contains(pages["README.md"], "("+name+")"), "the README does not list %s", name)
+			assert.Contains(t, pages["README.md"], "("+name+")")
 		}
 	}
 }
