@@ -28,6 +28,7 @@ func TestPrivateCluster(t *testing.T) {
 	t.Run("Permissions", s.permissions)
 	t.Run("FlowControl", s.flowControl)
 	t.Run("OneBadMessage", s.oneBadMessage)
+	t.Run("AddedBroker", s.addedBroker)
 	t.Run("Failover", s.failover)
 }
 
@@ -204,6 +205,31 @@ func (s site) oneBadMessage(t *testing.T) {
 	assert.ErrorIs(t, errs[1], api.ErrTooLarge)
 	assert.NoError(t, errs[2])
 	assert.Equal(t, []string{"a", "b"}, f.drain(f.consume("g"), 2))
+}
+
+func (s site) addedBroker(t *testing.T) {
+	f := connect(t, s.config(t))
+	without := func(n int) *fixture {
+		return f.another(func(cfg *driver.Config) { cfg.Options = map[string]string{"retired": s.Nodes()[n].Name()} })
+	}
+	before := without(1)
+	before.topic("t", 1)
+	before.subscribe(plain, "t")
+	source := f.consume("g")
+
+	f.topic("t", 2)
+	f.subscribe(plain, "t")
+	f.send(api.Message{ID: "m", Topic: "t", Key: f.keyOn(s.Nodes()[1].Name())})
+	f.settle(source, release, f.one(source))
+	assert.Equal(t, []string{"m"}, f.drain(source, 1))
+
+	// The records have spread, so the first broker can go.
+	after := without(0)
+	after.send(messages("n")...)
+	source = after.consume("g")
+	require.NoError(t, f.Close(f.ctx))
+	after.settle(source, reject, after.one(source))
+	assert.Len(t, after.deadLetters("g", driver.Keep), 1)
 }
 
 // keyOn returns a key of topic t that belongs to a broker.

@@ -45,6 +45,7 @@ func (b *backend) Declare(ctx context.Context, t api.Topology) error {
 // declare takes the lock only if the record must change, so that a program can
 // start with its usual declarations while a broker is down.
 func (b *backend) declare(ctx context.Context, name string, apply func(ctx context.Context, s survey, locked bool) error) error {
+	spread := false
 	err := b.tasks.retry(ctx, func(ctx context.Context) error {
 		s, err := b.survey(ctx, name, false)
 		if err != nil {
@@ -53,12 +54,31 @@ func (b *backend) declare(ctx context.Context, name string, apply func(ctx conte
 		if s.current() == nil || !s.even {
 			return errChange
 		}
+		spread = b.canSpread(s)
 		return apply(ctx, s, false)
 	})
-	if !errors.Is(err, errChange) {
+	met := err == nil
+	if (met && !spread) || (!met && !errors.Is(err, errChange)) {
 		return err
 	}
-	return b.change(ctx, name, func(ctx context.Context, s survey) error { return apply(ctx, s, true) })
+	err = b.change(ctx, name, func(ctx context.Context, s survey) error {
+		s.even = s.even && !b.canSpread(s)
+		return apply(ctx, s, true)
+	})
+	if met && errors.Is(err, api.ErrDenied) {
+		return nil
+	}
+	return err
+}
+
+// canSpread reports whether a record can be copied to brokers that were added
+// after it was written.
+func (b *backend) canSpread(s survey) bool {
+	if s.latest == nil {
+		return false
+	}
+	holders := b.brokers(s.latest.Brokers)
+	return len(s.live) > len(holders) && !slices.ContainsFunc(holders, func(h transport.Broker) bool { return !s.has(h.Name()) })
 }
 
 func (b *backend) declareTopic(ctx context.Context, s survey, want api.Topic, locked bool) error {
@@ -159,7 +179,12 @@ func (b *backend) declareGroup(ctx context.Context, s survey, want api.Group, lo
 			return err
 		}
 	}
-	err = each(s.live, func(_ int, broker transport.Broker) error { return furnish(ctx, broker, g) })
+	err = each(s.live, func(_ int, broker transport.Broker) error {
+		if !locked && !slices.Contains(g.Brokers, broker.Name()) {
+			return nil
+		}
+		return furnish(ctx, broker, g)
+	})
 	if err != nil || !locked || (have.Name != "" && len(wider) == 0 && s.even) {
 		return err
 	}

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -67,25 +68,45 @@ func (b *backend) backlog(ctx context.Context, g *group, sub format.Subscription
 	if err != nil {
 		return 0, err
 	}
-	consumer, queues := g.consumerName(sub), slices.Clone(l.read)
-	for _, broker := range l.brokers() {
+	var total atomic.Int64
+	consumer := g.consumerName(sub)
+	err = each(l.brokers(), func(_ int, broker transport.Broker) error {
+		queues := slices.DeleteFunc(slices.Clone(l.read), func(q queue) bool { return q.broker != broker })
+		n, err := unread(ctx, g, consumer, queues, sub)
+		total.Add(n)
 		for _, topic := range format.RevivedTopics(consumer, g.storedTopic(sub)) {
-			// Asking for the offsets of a topic that is not there leaves a trace.
-			if p, _ := broker.Topic(ctx, topic); p.ReadQueues > 0 {
-				queues = append(queues, queue{Queue: transport.Queue{Topic: topic}, broker: broker})
+			// The broker gives the group an offset in it when it makes it.
+			q, offset := queue{Queue: transport.Queue{Topic: topic}, broker: broker}, int64(-1)
+			if err == nil && g.Kind == format.Plain {
+				offset, err = broker.Committed(ctx, consumer, q.Queue)
 			}
+			if offset >= 0 && err == nil {
+				n, err = unread(ctx, g, consumer, []queue{q}, format.Subscription{})
+				total.Add(n)
+			}
+		}
+		return err
+	})
+	return total.Load(), err
+}
+
+// unread counts for one topic's queues on one broker.
+func unread(ctx context.Context, g *group, consumer string, queues []queue, sub format.Subscription) (int64, error) {
+	var taken map[int]int64
+	if g.Kind == format.Plain && g.foreign == nil {
+		// The KV engine moves the offset only with the next POP.
+		var err error
+		if taken, err = queues[0].broker.Taken(ctx, consumer, queues[0].Topic); passing(err) {
+			return 0, err
 		}
 	}
 	var total atomic.Int64
-	err = each(queues, func(i int, q queue) error {
+	err := each(queues, func(_ int, q queue) error {
 		first, firstErr := q.broker.FirstOffset(ctx, q.Queue)
 		committed, committedErr := q.broker.Committed(ctx, consumer, q.Queue)
 		end, endErr := q.broker.EndOffset(ctx, q.Queue)
-		if i < len(l.read) {
-			first = max(first, sub.Start(q.broker.Name(), q.ID))
-		}
-		total.Add(max(end-max(first, committed), 0))
-		return errors.Join(firstErr, committedErr, endErr)
+		total.Add(max(end-max(first, committed, taken[q.ID], sub.Start(q.broker.Name(), q.ID)), 0))
+		return cmp.Or(firstErr, committedErr, endErr)
 	})
 	return total.Load(), err
 }

@@ -211,7 +211,7 @@ func (s *source) startPop(l *lane, o *order) bool {
 // room always stays for the other lanes.
 func (s *source) park(l *lane) {
 	o := s.standing
-	if o == nil || s.inPlace(driver.Outcome{Verb: driver.Release}) || !slices.Contains(s.orders, o) {
+	if o == nil || !s.copies() || !slices.Contains(s.orders, o) {
 		return
 	}
 	for l.parks > 0 && l.parked < 2 && o.room() >= 3 {

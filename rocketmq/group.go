@@ -90,10 +90,14 @@ func (b *backend) readGroup(ctx context.Context, name string, last *group) (*gro
 		known = &last.Record
 	}
 	r, err := b.readRecord(ctx, b.names.GroupRecord(name), known)
+	mayBeForeign := b.attach && last == nil
+	if mayBeForeign && errors.Is(err, api.ErrDenied) {
+		err = b.cluster.Ping(ctx) // the credentials may be good for the group's own name only
+	}
 	switch {
 	case r != nil:
 		return &group{Record: *r, name: name, names: b.names}, nil
-	case b.attach && last == nil && (err == nil || errors.Is(err, api.ErrDenied)):
+	case mayBeForeign && err == nil:
 		return b.readForeignGroup(ctx, name, nil)
 	case err != nil:
 		return nil, err

@@ -25,8 +25,8 @@ const layoutAge = 2500 * time.Millisecond
 type layout struct {
 	// record is nil for a topic that was never declared.
 	record *format.Record
-	// blind says that the client may not read the record.
-	blind      bool
+	// denied is when the client was last refused the record.
+	denied     time.Time
 	placements []transport.Placement
 	// read and write are sorted by broker and number, as other clients do.
 	read, write []queue
@@ -40,6 +40,8 @@ type queue struct {
 }
 
 func (q queue) id() string { return q.broker.Name() + ":" + strconv.Itoa(q.ID) }
+
+func (l *layout) blind() bool { return time.Since(l.denied) < time.Minute }
 
 func (l *layout) id() string {
 	if l.record == nil {
@@ -82,12 +84,15 @@ func (b *backend) layout(topic string) *cached[layout] {
 }
 
 func (b *backend) readLayout(ctx context.Context, topic string, last *layout) (*layout, error) {
-	l := &layout{blind: last.blind}
+	l := &layout{denied: last.denied}
 	var floor []transport.Placement
-	if !l.blind {
+	if !l.blind() {
 		var err error
-		l.record, err = b.readRecord(ctx, b.names.TopicRecord(topic), last.record)
-		if l.blind = errors.Is(err, api.ErrDenied); err != nil && !l.blind {
+		if l.record, err = b.readRecord(ctx, b.names.TopicRecord(topic), last.record); errors.Is(err, api.ErrDenied) {
+			// A sender may do without the record, but not with wrong credentials.
+			l.denied, err = time.Now(), b.cluster.Ping(ctx)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -102,7 +107,7 @@ func (b *backend) readLayout(ctx context.Context, topic string, last *layout) (*
 		}
 	}
 	err := b.place(ctx, l, b.names.Stored(topic), floor)
-	if err == nil && len(l.placements) == 0 && l.blind {
+	if err == nil && len(l.placements) == 0 && l.blind() {
 		// No route, and no leave to ask the brokers: at least one must be up.
 		err = b.cluster.Ping(ctx)
 	}
@@ -174,7 +179,11 @@ func (b *backend) ownLayout(stored string, brokers []string) *cached[layout] {
 		if err := b.place(ctx, l, stored, floor); err != nil {
 			return nil, err
 		}
-		if len(l.placements) == 0 {
+		if brokers != nil {
+			// Nobody reads it on a broker that the group's record does not name.
+			l.write = slices.DeleteFunc(l.write, func(q queue) bool { return !slices.Contains(brokers, q.broker.Name()) })
+		}
+		if len(l.write) == 0 {
 			return nil, fmt.Errorf("%w: %q", api.ErrUnknownTopic, stored)
 		}
 		return l, nil
@@ -188,7 +197,7 @@ func (b *backend) outlived(ctx context.Context, topic string, m *format.Decoded)
 		return false, nil
 	}
 	l, err := b.layout(topic).since(ctx, ago(trustAge))
-	if err == nil && l.id() != m.TopicID {
+	if err == nil && l.id() != "" && l.id() != m.TopicID {
 		l, err = b.layout(topic).since(ctx, time.Now())
 	}
 	return err == nil && l.id() != "" && l.id() != m.TopicID, err

@@ -93,7 +93,7 @@ func (m *member) run() {
 		if t := m.last; t != nil {
 			m.lapse(t)
 		}
-		if errors.Is(err, api.ErrDenied) {
+		if errors.Is(err, api.ErrDenied) || errors.Is(err, api.ErrClosed) {
 			l.fail(err)
 			return
 		}
@@ -166,8 +166,11 @@ func (m *member) unlockAll(ctx context.Context, via transport.Members, t *tenure
 func (m *member) round(ctx context.Context, t *tenure) (contested bool, err error) {
 	l, began := m.log, time.Now()
 	l.mu.Lock()
-	layouts := l.layouts
+	layouts, failed := l.layouts, l.err != nil
 	l.mu.Unlock()
+	if failed {
+		return false, api.ErrClosed // a heartbeat would bring a deleted group back
+	}
 	ids, err := m.roll(ctx, t, layouts)
 	if err != nil {
 		return false, err

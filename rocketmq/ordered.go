@@ -193,3 +193,20 @@ func (st step) take(ctx context.Context, r *run) error {
 		return err
 	})
 }
+
+// settledBehind returns the leases whose outcomes wait for the open
+// ones of their runs. The caller holds s.mu.
+func settledBehind(open []*held) (behind []*held) {
+	seen := map[*run]bool{nil: true}
+	for _, first := range open {
+		if r := first.run; !seen[r] {
+			seen[r] = true
+			for _, h := range r.members[r.acked:] {
+				if h.gone && h.outcome != nil {
+					behind = append(behind, h)
+				}
+			}
+		}
+	}
+	return behind
+}

@@ -2,6 +2,8 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,9 +67,17 @@ func (p *parcel) setKey(key string) {
 	}
 }
 
+func (p *parcel) size() int { return len(p.Body) + len(p.Properties) }
+
 func (p *parcel) finish(err error) {
-	if p.state.Swap(finished) == finished {
+	switch state := p.state.Swap(finished); {
+	case state == finished:
 		return
+	case err == nil || state == unsent || errors.Is(err, api.ErrUnknownOutcome):
+	case errors.Is(err, api.ErrUnavailable):
+		err = fmt.Errorf("%w (last: %v)", api.ErrUnknownOutcome, err) //nolint:errorlint // it has the other sentinel
+	default:
+		err = fmt.Errorf("%w: %w", api.ErrUnknownOutcome, err)
 	}
 	p.posting.done(p.index, err)
 	if p.posting.left.Add(-1) == 0 && p.posting.unwatch != nil {
@@ -77,7 +87,7 @@ func (p *parcel) finish(err error) {
 
 // post hands the parcels to their publishers.
 func (p *posting) post() {
-	if len(p.parcels) == 0 {
+	if p.left.Load() == 0 {
 		return
 	}
 	if p.ctx.Err() != nil {
@@ -121,6 +131,12 @@ func (b *backend) Publish(ctx context.Context, ms []driver.Outgoing, done func(i
 			parcel.to = p.parcels[i-1].to
 		} else {
 			parcel.to = b.publisher(m.Topic)
+		}
+	}
+	for i := range p.parcels {
+		if parcel := &p.parcels[i]; !parcel.due.IsZero() && parcel.size() > format.MaxTimed {
+			parcel.finish(fmt.Errorf("%w: RocketMQ delays at most %d bytes of body and headers together, and this has %d",
+				api.ErrTooLarge, format.MaxTimed, parcel.size()))
 		}
 	}
 	p.post()

@@ -2,7 +2,6 @@ package rocketmq
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/anymq/anymq/api"
-	"github.com/anymq/anymq/rocketmq/internal/format"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
@@ -28,8 +26,6 @@ const (
 
 	// idleLayoutAge is how old a layout may be before sends wait for a new one.
 	idleLayoutAge = 15 * time.Second
-	// blockedAfter is how long a broker must refuse sends to be called blocked.
-	blockedAfter = time.Second
 )
 
 // publisher sends to one topic. Whatever waits when a request may start goes in
@@ -117,35 +113,47 @@ func (p *publisher) add(parcels []parcel) {
 func (p *publisher) refresh() {
 	ctx := p.backend.tasks.ctx
 	for pause := newPause(); ; sleep(ctx, pause.NextBackOff()) {
+		p.mu.Lock()
+		asking := len(p.unplaced)
+		p.mu.Unlock()
 		l, err := p.reading().since(ctx, ago(trustAge/2))
 		if ctx.Err() != nil {
 			err = api.ErrClosed
 		} else if err == nil && len(l.write) == 0 {
 			err = fmt.Errorf("%w: the topic has no queue that takes writes", api.ErrDenied)
 		}
-		if errors.Is(err, api.ErrUnknownTopic) {
-			p.backend.publishers.drop(p.key)
+		refused, again := p.resolve(l, err, asking)
+		if finishAll(refused, cmp.Or(err, api.ErrClosed)); !again {
+			return
 		}
-		p.mu.Lock()
-		waiting := slices.DeleteFunc(p.unplaced, isFinished)
-		if passing(err) && len(waiting) > 0 {
-			p.unplaced = waiting
-			p.mu.Unlock()
-			p.failure.Store(&err)
-			continue
-		}
-		if p.unplaced, p.refreshing = nil, false; err == nil {
-			p.layout = l
-			for _, parcel := range waiting {
-				p.place(parcel)
-			}
-		}
-		p.mu.Unlock()
-		if err != nil || p.backend.tasks.closed() {
-			finishAll(waiting, cmp.Or(err, api.ErrClosed))
-		}
-		return
 	}
+}
+
+// resolve applies a reading, which began when asking parcels were unplaced. The
+// later ones may be for a topic that was declared meanwhile, so they ask again.
+func (p *publisher) resolve(l *layout, err error, asking int) (refused []*parcel, again bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case err == nil:
+		p.layout = l
+		for _, parcel := range p.unplaced {
+			p.place(parcel)
+		}
+		if p.backend.tasks.closed() {
+			refused = p.unplaced
+		}
+		p.unplaced = nil
+	case passing(err):
+		p.failure.Store(&err)
+	default:
+		refused, p.unplaced = p.unplaced[:asking], p.unplaced[asking:]
+	}
+	p.unplaced = slices.DeleteFunc(p.unplaced, isFinished)
+	if p.refreshing = len(p.unplaced) > 0; !p.refreshing && errors.Is(err, api.ErrUnknownTopic) {
+		p.backend.publishers.drop(p.key)
+	}
+	return refused, p.refreshing
 }
 
 func isFinished(p *parcel) bool { return p.state.Load() == finished }
@@ -189,7 +197,7 @@ func (l *line) wantedSenders() int {
 func (l *line) next(batch []*parcel) []*parcel {
 	n, size := 0, 0
 	for ; n < len(l.waiting) && n < batchMessages; n++ {
-		if size += len(l.waiting[n].Body) + len(l.waiting[n].Properties); n > 0 && (l.timed || size > batchBytes) {
+		if size += l.waiting[n].size(); n > 0 && (l.timed || size > batchBytes) {
 			break
 		}
 	}
@@ -219,143 +227,5 @@ func (p *publisher) drain(l *line) {
 		p.send(l, batch, out)
 		// The callers that were just answered are about to send again.
 		runtime.Gosched()
-	}
-}
-
-// send stores a batch, however long that takes, or fails its parcels. It gives
-// up when nobody waits any more.
-func (p *publisher) send(l *line, batch []*parcel, out []transport.Outgoing) {
-	ctx, pause, began, blocked := p.backend.tasks.ctx, newPause(), time.Now(), false
-	for {
-		p.mu.Lock()
-		used := p.layout
-		p.mu.Unlock()
-		var err error
-		if batch, err = p.attempt(ctx, l, used, batch, out); ctx.Err() != nil && err != nil {
-			err = api.ErrClosed
-		}
-		switch {
-		case err == nil:
-			p.failure.Store(nil)
-		case errors.Is(err, transport.ErrLagging) || errors.Is(err, api.ErrClosed):
-		case errors.Is(err, api.ErrUnknownTopic) || errors.Is(err, api.ErrInvalid):
-			p.reading().void()
-			if p.relearn(ctx, used) {
-				continue
-			}
-			fallthrough
-		case errors.Is(err, api.ErrTooLarge) || errors.Is(err, transport.ErrFailed):
-			if len(batch) > 1 && !errors.Is(err, api.ErrUnknownTopic) {
-				// One bad message must fail alone.
-				for i := range batch {
-					p.send(l, batch[i:i+1], out)
-				}
-				return
-			}
-			fallthrough
-		default:
-			if !passing(err) || (errors.Is(err, transport.ErrFailed) && time.Since(began) > failurePatience) {
-				break
-			}
-			if !blocked && errors.Is(err, transport.ErrBusy) && time.Since(began) > blockedAfter {
-				blocked = true
-				p.backend.events.block(err)
-				defer p.backend.events.unblock()
-			}
-			p.setback(l, err)
-			sleep(ctx, pause.NextBackOff())
-			continue
-		}
-		finishAll(batch, err)
-		return
-	}
-}
-
-// attempt makes one request with those parcels that are still awaited, and
-// returns them.
-func (p *publisher) attempt(ctx context.Context, l *line, used *layout, batch []*parcel, out []transport.Outgoing) ([]*parcel, error) {
-	if batch = slices.DeleteFunc(batch, isFinished); len(batch) == 0 {
-		return nil, nil
-	}
-	q, err := p.pick(l, used)
-	if err != nil {
-		return batch, err
-	}
-	certain := true
-	batch = slices.DeleteFunc(batch, func(parcel *parcel) bool {
-		if !parcel.state.CompareAndSwap(unsent, doubtful) {
-			if certain = false; isFinished(parcel) {
-				return true
-			}
-		}
-		m := parcel.Outgoing
-		if l.timed {
-			m = format.Delayed(m, time.Until(parcel.due), used.id())
-		}
-		out = append(out, m)
-		return false
-	})
-	if len(batch) == 0 {
-		return nil, nil
-	}
-	if err = q.broker.Send(ctx, q.Queue, out); err != nil && certain && !errors.Is(err, api.ErrUnknownOutcome) {
-		for _, parcel := range batch {
-			parcel.state.CompareAndSwap(doubtful, unsent)
-		}
-	}
-	return batch, err
-}
-
-// pick chooses a queue. Only messages without a key have a choice.
-func (p *publisher) pick(l *line, used *layout) (queue, error) {
-	qs := used.write
-	if !slices.ContainsFunc(qs, func(q queue) bool { return q.writable }) {
-		return queue{}, fmt.Errorf("%w: topic %s takes no writes", api.ErrDenied, qs[0].Topic)
-	}
-	if l.queue != transport.AnyQueue {
-		q := qs[l.queue%len(qs)]
-		if !q.writable {
-			return q, fmt.Errorf("%w: %w: the key's queue %s takes no writes", api.ErrUnavailable, transport.ErrBusy, q.id())
-		}
-		return q, nil
-	}
-	var chosen queue
-	for range qs {
-		if q := qs[p.turn.Add(1)%uint32(len(qs))]; q.writable {
-			if chosen = q; q.broker.Up() {
-				break
-			}
-		}
-	}
-	if chosen.broker == nil {
-		// Other senders took the turns of the writable queues.
-		chosen = qs[slices.IndexFunc(qs, func(q queue) bool { return q.writable })]
-	}
-	return chosen, nil
-}
-
-// relearn reads the layout after a broker refused a queue, and reports whether
-// it has changed.
-func (p *publisher) relearn(ctx context.Context, used *layout) bool {
-	l, err := p.reading().since(ctx, ago(layoutAge))
-	if err != nil || len(l.write) == 0 || slices.Equal(l.write, used.write) {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.layout = l
-	return true
-}
-
-// setback notes a passing failure. It drops what nobody waits for, so that an
-// outage takes no memory, and looks whether the topic has moved.
-func (p *publisher) setback(l *line, err error) {
-	p.failure.Store(&err)
-	_, recent := p.reading().last(ago(layoutAge))
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	l.waiting = slices.DeleteFunc(l.waiting, isFinished)
-	if !recent && !p.refreshing {
-		p.refreshing = p.backend.tasks.start(p.refresh)
 	}
 }

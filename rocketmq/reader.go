@@ -56,8 +56,10 @@ func (r *queueReader) read(ctx context.Context, span driver.Span) (page driver.P
 			return driver.Page{Truncated: true}, head.End, nil
 		case span.Offset > head.End:
 			sleep(ctx, repullAfter) // the broker parks no pull beyond the end
-		case span.Offset < head.End && head.Next == span.Offset+1:
-			return page, head.Next, nil
+		case head.Next > span.Offset:
+			return driver.Page{Truncated: true}, head.Next, nil
+		case span.Offset < head.End:
+			sleep(ctx, time.Millisecond)
 		}
 		return page, span.Offset, nil
 	}

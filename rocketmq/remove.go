@@ -136,7 +136,12 @@ func (b *backend) changeGroup(ctx context.Context, name string, apply func(conte
 		if s.current() == nil {
 			return unknownGroup(name)
 		}
-		return apply(ctx, s, &group{Record: *s.current(), name: name, names: b.names})
+		// Writing the record names every broker that is up, also a new one.
+		g := &group{Record: *s.current(), name: name, names: b.names}
+		if err := each(s.live, func(_ int, broker transport.Broker) error { return furnish(ctx, broker, g) }); err != nil {
+			return err
+		}
+		return apply(ctx, s, g)
 	})
 }
 

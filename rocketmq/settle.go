@@ -86,9 +86,14 @@ func (s *source) settle(ctx context.Context, outcomes []driver.Outcome) []error 
 // inPlace reports whether an outcome leaves the message where it is. A plain
 // group otherwise copies it to its retry topic: that is quicker than the broker's
 // revival, and keeps the broker's count for leases that ran out.
-func (s *source) inPlace(o driver.Outcome) bool {
-	return (o.Verb == driver.Retry || o.Verb == driver.Release) && (s.ordered || s.joined.foreign != nil)
+func (s *source) inPlace(h *held, o driver.Outcome) bool {
+	if o.Verb != driver.Retry && o.Verb != driver.Release {
+		return false
+	}
+	return !s.copies() || (delayOf(o) > 0 && len(h.Message.Body) > format.MaxTimedBody)
 }
+
+func (s *source) copies() bool { return !s.ordered && s.joined.foreign == nil }
 
 // storeCopies stores the retries and dead letters. The leases are not busy
 // meanwhile, so they can be renewed while a target refuses writes.
@@ -98,7 +103,7 @@ func (s *source) storeCopies(ctx context.Context, t *settlement) {
 		at     []int
 	)
 	for i, h := range t.hs {
-		if o := t.outcomes[i]; h != nil && !h.copied && o.Verb != driver.Ack && !s.inPlace(o) {
+		if o := t.outcomes[i]; h != nil && !h.copied && o.Verb != driver.Ack && !s.inPlace(h, o) {
 			copies, at = append(copies, copyOf(h, o)), append(at, i)
 		}
 	}
@@ -158,7 +163,7 @@ func delayOf(o driver.Outcome) time.Duration {
 func (s *source) settlePlain(ctx context.Context, t *settlement) {
 	var staying []*held
 	for i, h := range t.hs {
-		if h != nil && s.inPlace(t.outcomes[i]) {
+		if h != nil && s.inPlace(h, t.outcomes[i]) {
 			if staying == nil {
 				staying = make([]*held, len(t.hs))
 			}

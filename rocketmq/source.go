@@ -240,9 +240,11 @@ func (s *source) Close(ctx context.Context) error {
 	}
 	s.await(ctx, func() bool { return s.working == 0 && len(s.orders) == 0 })
 	open := slices.Collect(maps.Values(s.leases))
+	behind := settledBehind(open)
 	s.mu.Unlock()
 
 	// Leases that are still open come back sooner if they are ended.
+	eachByBroker(behind, func(_ int, h *held) { _, _ = h.lane.broker.Hide(ctx, h.handle, delayOf(*h.outcome), false) })
 	eachByBroker(open, func(_ int, h *held) {
 		_ = s.hide(ctx, h, func() (time.Duration, bool) { return 0, true }, false)
 	})

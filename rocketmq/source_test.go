@@ -207,3 +207,19 @@ func TestAnOrderedRedriveTakesItsTurnAndReachesNobodyElse(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "last", page.Records[0].ID)
 }
+
+func TestClosingFreesAnOrderedQueueAtOnce(t *testing.T) {
+	f := shared(t)
+	f.topic("t", 1)
+	f.subscribe(ordered, "t")
+	f.send(messages("open", "released")...)
+	require.NoError(t, f.broker().Settle(f.ctx))
+	s := f.consume("g")
+	f.settle(s, release, f.fetch(s, 2, time.Hour)[1])
+	require.NoError(t, s.Close(f.ctx))
+	s = f.consume("g")
+	head := f.one(s)
+	assert.True(t, head.Orphaned)
+	f.settle(s, ack, head)
+	assert.Equal(t, 1, f.one(s).Attempt)
+}

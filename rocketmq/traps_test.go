@@ -247,8 +247,9 @@ func TestTheLargestMessageFitsEverywhere(t *testing.T) {
 	f.subscribe(api.Group{Name: name}, name)
 	f.send(m, api.Message{ID: "last moment", Topic: name, DeliverAt: time.Now().Add(api.MaxDelay)})
 	s := f.consume(name)
-	f.settle(s, driver.Outcome{Verb: driver.Retry, Delay: time.Millisecond}, f.one(s))
-	f.fetch(s, 1, time.Second) // runs out, and so passes through the longest topic name there is
+	f.settle(s, driver.Outcome{Verb: driver.Retry, Delay: 1500 * time.Millisecond}, f.one(s))
+	f.settle(s, retry, f.one(s))
+	assert.Equal(t, 3, f.fetch(s, 1, time.Second)[0].Attempt) // runs out, and so passes through the longest topic name there is
 	dead := reject
 	dead.Cause = strings.Repeat("\x01", api.MaxCauseBytes)
 	f.settle(s, dead, f.one(s))
@@ -257,4 +258,18 @@ func TestTheLargestMessageFitsEverywhere(t *testing.T) {
 	back := f.one(s)
 	assert.True(t, assert.ObjectsAreEqual(m, back.Message), "the message changed on its way")
 	f.settle(s, driver.Outcome{Verb: driver.Retry, Delay: api.MaxDelay}, back)
+}
+
+// The broker confirms a delayed message of the largest size, and then drops it.
+func TestADelayedMessageIsRefusedOrArrives(t *testing.T) {
+	f := shared(t)
+	name := strings.Repeat("t", api.MaxNameBytes)
+	f.subscribe(plain, name)
+	due := time.Now().Add(5 * time.Second)
+	errs := f.publish(f.ctx,
+		api.Message{ID: "too large", Topic: name, Body: make([]byte, api.MaxBodyBytes), DeliverAt: due},
+		api.Message{ID: "fits", Topic: name, Body: make([]byte, format.MaxTimed-100), DeliverAt: due})
+	assert.ErrorIs(t, errs[0], api.ErrTooLarge)
+	require.NoError(t, errs[1])
+	assert.Equal(t, []string{"fits"}, f.drain(f.consume("g"), 1))
 }

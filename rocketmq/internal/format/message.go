@@ -92,6 +92,13 @@ func appendHeaders(buf []byte, headers map[string]string) []byte {
 	return appendEscaped(buf, propHeaders, string(packed))
 }
 
+// MaxTimed bounds the body and properties of a delayed message. The broker takes
+// a larger one, but its timer cannot read that back, and drops it.
+const MaxTimed = api.MaxBodyBytes - 1<<10
+
+// MaxTimedBody is a body that can be delayed, whatever its properties.
+const MaxTimedBody = MaxTimed - maxProperties
+
 // Delayed returns m with a timer that does not fire before the delay has passed.
 // It is relative, so the broker's clock need not agree with the sender's. The
 // timer outlives a deleted topic, so the message says which one it was sent to.

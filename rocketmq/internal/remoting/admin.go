@@ -10,6 +10,9 @@ import (
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
+// onePage is a page size that takes in any list.
+const onePage = "1000000000"
+
 func (r requester) Topic(ctx context.Context, name string) (transport.Placement, error) {
 	config := queueData{Broker: r.name}
 	err := r.ask(ctx, &request{code: getTopic, fields: []field{{"topic", name}}}, &config)
@@ -37,7 +40,7 @@ func (r requester) Topics(ctx context.Context) ([]string, error) {
 	var all struct {
 		Topics map[string]struct{} `json:"topicConfigTable"`
 	}
-	err := r.ask(ctx, &request{code: listTopics}, &all)
+	err := r.ask(ctx, &request{code: listTopics, fields: []field{{"topicSeq", "0"}, {"maxTopicNum", onePage}}}, &all)
 	return slices.Collect(maps.Keys(all.Topics)), err
 }
 
@@ -79,7 +82,7 @@ func (r requester) Groups(ctx context.Context) ([]transport.Group, error) {
 	var all struct {
 		Groups map[string]groupConfig `json:"subscriptionGroupTable"`
 	}
-	err := r.ask(ctx, &request{code: listGroups}, &all)
+	err := r.ask(ctx, &request{code: listGroups, fields: []field{{"groupSeq", "0"}, {"maxGroupNum", onePage}}}, &all)
 	var groups []transport.Group
 	for _, config := range all.Groups {
 		groups = append(groups, transport.Group(config))

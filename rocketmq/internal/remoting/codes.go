@@ -32,6 +32,7 @@ const (
 	updateGroup     = 200
 	listGroups      = 201
 	deleteGroup     = 207
+	consumeStats    = 208
 	deleteTopic     = 215
 	deleteRoute     = 216
 	resetOffset     = 222

@@ -71,6 +71,9 @@ func (r requester) Pull(ctx context.Context, group string, q transport.Queue, of
 		return pulled, err
 	}
 	err = reply.numbers(map[string]*int64{"nextBeginOffset": &pulled.Next, "minOffset": &pulled.First, "maxOffset": &pulled.End})
+	if reply.Code == pullOffsetMoved && pulled.First <= offset && offset <= pulled.End {
+		pulled.Next = offset // an operator's reset is for the group's offset, and not for this read
+	}
 	if err == nil {
 		pulled.Messages, err = parseMessages(reply.body)
 	}

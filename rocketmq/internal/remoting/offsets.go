@@ -3,6 +3,7 @@ package remoting
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -44,6 +45,26 @@ func (r requester) Committed(ctx context.Context, group string, q transport.Queu
 
 func (r requester) Commit(ctx context.Context, group string, q transport.Queue, offset int64) error {
 	return r.do(ctx, updateOffset, queueFields(q, field{"consumerGroup", group}, number("commitOffset", offset))...)
+}
+
+// takenEntry finds a queue's entry in a map whose keys are objects, and so not JSON.
+var takenEntry = regexp.MustCompile(`"queueId":(\d+)[^{}]*\}:\{[^{}]*"pullOffset":(\d+)`)
+
+func (r requester) Taken(ctx context.Context, group, topic string) (map[int]int64, error) {
+	reply, err := r.call(ctx, &request{code: consumeStats, fields: []field{{"consumerGroup", group}, {"topic", topic}}})
+	if err != nil {
+		return nil, err
+	}
+	taken := map[int]int64{}
+	for _, match := range takenEntry.FindAllStringSubmatch(string(reply.body), -1) {
+		queue, queueErr := strconv.Atoi(match[1])
+		offset, offsetErr := strconv.ParseInt(match[2], 10, 64)
+		if err := errors.Join(queueErr, offsetErr); err != nil {
+			return nil, badReply(err)
+		}
+		taken[queue] = offset
+	}
+	return taken, nil
 }
 
 // Skip resets the offset, because POP engines keep a position of their own that

@@ -101,6 +101,9 @@ type Offsets interface {
 	Committed(ctx context.Context, group string, q Queue) (int64, error)
 	// Commit stores any value that is not negative, for any queue number.
 	Commit(ctx context.Context, group string, q Queue, offset int64) error
+	// Taken returns how far a group has popped each queue of a topic, which may be
+	// beyond its offset.
+	Taken(ctx context.Context, group, topic string) (map[int]int64, error)
 	// Skip moves a group that pops to an offset; -1 is the end.
 	Skip(ctx context.Context, group string, q Queue, offset int64) error
 }
