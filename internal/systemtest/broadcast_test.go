@@ -3,6 +3,7 @@ package systemtest
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -55,6 +56,8 @@ func holdings(kind testbroker.Kind, broker *testbroker.Broker, namespace string)
 		if err != nil {
 			return nil, err
 		}
+		// The last table only notes how far anyone has read. It is not progress, and nothing is kept for it.
+		reply, _, _ = strings.Cut(reply, `"pullOffsetTable"`)
 		names = append(names, name.FindAllString(reply, -1)...)
 	}
 	return slices.Sorted(slices.Values(names)), nil
