@@ -93,11 +93,12 @@ func appendHeaders(buf []byte, headers map[string]string) []byte {
 }
 
 // MaxTimed bounds the body and properties of a delayed message. The broker takes
-// a larger one, but its timer cannot read that back, and drops it.
+// a larger one, but its timer cannot read that back: 5.5 drops the message, and
+// 5.3 stops all its timers.
 const MaxTimed = api.MaxBodyBytes - 1<<10
 
-// MaxTimedBody is a body that can be delayed, whatever its properties.
-const MaxTimedBody = MaxTimed - maxProperties
+// MaxTimedBody is a body that can be delayed with any properties that it came with.
+const MaxTimedBody = MaxTimed - 40<<10
 
 // Delayed returns m with a timer that does not fire before the delay has passed.
 // It is relative, so the broker's clock need not agree with the sender's. The
