@@ -15,6 +15,8 @@ const (
 
 	// MaxBodyBytes bounds Message.Body.
 	MaxBodyBytes = 4 << 20
+	// MaxDelayedBodyBytes bounds the body of a message with DeliverAt.
+	MaxDelayedBodyBytes = 4_000_000
 	// MaxKeyBytes bounds Message.Key.
 	MaxKeyBytes = 255
 	// MaxIDBytes bounds Message.ID.

@@ -235,6 +235,7 @@ func messagesOverALimitAreRefused(f *fixture) {
 	}
 	for what, m := range map[string]api.Message{
 		"body":         {Body: make([]byte, api.MaxBodyBytes+1)},
+		"delayed body": {Body: make([]byte, api.MaxDelayedBodyBytes+1), DeliverAt: time.Now().Add(time.Hour)},
 		"header bytes": {Headers: map[string]string{"h": over(api.MaxHeaderBytes - 1)}},
 		"header count": {Headers: many},
 		"header name":  {Headers: map[string]string{over(api.MaxHeaderNameBytes): ""}},

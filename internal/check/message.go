@@ -64,6 +64,9 @@ func times(m *api.Message) error {
 	if m.DeliverAt.IsZero() {
 		return nil
 	}
+	if len(m.Body) > api.MaxDelayedBodyBytes {
+		return tooLarge("the body of a message with DeliverAt", len(m.Body), api.MaxDelayedBodyBytes)
+	}
 	if m.Mandatory {
 		return Invalid("Mandatory cannot be combined with DeliverAt, since the message is routed only when it falls due")
 	}
