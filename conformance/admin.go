@@ -164,7 +164,7 @@ func namespacesShareNothing(f *fixture) {
 	f.expectNothing("b."+billing, f.moment())
 
 	require.NoError(f, f.client.Close(f.ctx))
-	require.NoError(f, f.removeNamespace(f.ctx, f.namespace))
+	require.NoError(f, f.removeNamespace(f.namespace))
 	f.client = other
 	f.expectGroup(billing, "theirs")
 }
@@ -174,7 +174,7 @@ func aRemovedNamespaceLeavesNothing(f *fixture) {
 	f.declare(groups...)
 	f.bury("dead")
 	require.NoError(f, f.client.Close(f.ctx))
-	require.NoError(f, f.removeNamespace(f.ctx, f.namespace))
+	require.NoError(f, f.removeNamespace(f.namespace))
 
 	broker := f.openDriver(f.namespace)
 	_, err := broker.Describe(f.ctx, driver.Ref{Topic: orders})

@@ -109,12 +109,15 @@ func (f *fixture) afterwards(cleanup func(context.Context)) {
 }
 
 func (f *fixture) removeAfterwards(namespace string) {
-	f.afterwards(func(ctx context.Context) {
-		assert.NoError(f, f.removeNamespace(ctx, namespace), "remove namespace %s", namespace)
+	f.afterwards(func(context.Context) {
+		assert.NoError(f, f.removeNamespace(namespace), "remove namespace %s", namespace)
 	})
 }
 
-func (f *fixture) removeNamespace(ctx context.Context, namespace string) error {
+func (f *fixture) removeNamespace(namespace string) error {
+	defer f.suite.changes.take()()
+	ctx, cancel := context.WithTimeout(context.Background(), f.timeout)
+	defer cancel()
 	broker, err := f.suite.dial(ctx, f.url, namespace)
 	if err != nil {
 		return err
@@ -250,12 +253,18 @@ func (f *fixture) declare(groups ...api.Group) {
 			}
 		}
 	}
-	require.NoError(f, f.client.Declare(f.ctx, topology), "declare groups")
+	f.declareAll(topology)
 }
 
 func (f *fixture) declareTopic(topic api.Topic, groups ...api.Group) {
 	f.Helper()
-	require.NoError(f, f.client.Declare(f.ctx, api.Topology{Topics: []api.Topic{topic}, Groups: groups}), "declare topic %s", topic.Name)
+	f.declareAll(api.Topology{Topics: []api.Topic{topic}, Groups: groups})
+}
+
+func (f *fixture) declareAll(topology api.Topology) {
+	f.Helper()
+	defer f.suite.changes.take()()
+	require.NoError(f, f.client.Declare(f.ctx, topology), "Declare")
 }
 
 // declareBilling declares what most clauses need: a plain group on one topic.

@@ -49,7 +49,7 @@ type Harness struct {
 	KillURL string
 
 	// Parallel is how many tests run at once, whatever the -parallel flag says.
-	// The few that inject faults run besides. The default is 32.
+	// The few that need a hook run besides. The default is 32.
 	Parallel int
 	// Timeout is how long a test waits for something that must happen. A quarter
 	// of it is the slack on promised times. The default is one minute.

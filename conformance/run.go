@@ -27,7 +27,7 @@ func runSections(t *testing.T, h Harness, sections []section) {
 	require.NoError(t, h.validate())
 	h.Timeout = cmp.Or(h.Timeout, time.Minute)
 
-	s := &suite{Harness: h, slots: make(chan struct{}, cmp.Or(h.Parallel, 32)), outage: newOutage(h)}
+	s := &suite{Harness: h, outage: newOutage(h), clauses: make(turns, cmp.Or(h.Parallel, 32)), changes: make(turns, 6)}
 	s.caps = s.probe(t)
 	plans := make([][]planned, len(sections))
 	for i, section := range sections {
@@ -74,8 +74,19 @@ func (c clause) name() string {
 type suite struct {
 	Harness
 	caps   api.Capabilities
-	slots  chan struct{}
 	outage *outage
+	// clauses bounds the clauses that run at once.
+	clauses turns
+	// changes bounds the declarations and removals. Brokers make them one by one, so a crowd of them only lengthens the
+	// queue in which other clauses' requests wait and time out.
+	changes turns
+}
+
+type turns chan struct{}
+
+func (t turns) take() (giveBack func()) {
+	t <- struct{}{}
+	return func() { <-t }
 }
 
 // probe turns an unreachable broker into one failure, and not one for each clause.
@@ -138,10 +149,9 @@ func (s *suite) runSection(t *testing.T, name string, plan []planned) {
 				switch p.needs {
 				case killHook:
 					s.outage.bystanders.Wait()
-				case linkHook:
+				case linkHook, deniedHook: // they start at once: the first take long, and the kill waits for the second
 				default:
-					s.slots <- struct{}{}
-					defer func() { <-s.slots }()
+					defer s.clauses.take()()
 				}
 				t.Run(p.name(), func(t *testing.T) {
 					s.enclosed(t, func(t *testing.T) { s.runClause(t, p) })
