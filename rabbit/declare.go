@@ -237,9 +237,23 @@ func (b *broker) Remove(ctx context.Context, r driver.Removal) error {
 			return err
 		}
 		b.cascade.forget()
-		return s.destroy(slices.DeleteFunc(slices.Concat(b.names.cascade(allLevels).all(), b.names.foundation().all()),
-			func(o object) bool { return o.kind >= queueBinding })...)
+		return e.removeFoundation()
 	})
+}
+
+// removeFoundation removes the cascade, and what a namespace has before its first
+// topic.
+func (e *editor) removeFoundation() error {
+	for _, o := range slices.Concat(e.names.cascade(allLevels).all(), e.names.foundation().all()) {
+		// Deleting an exchange is a slow transaction, even if it is not there.
+		if o.kind >= queueBinding || o.kind == exchangeObject && missing(e.session.findExchange(o.name)) {
+			continue
+		}
+		if err := e.session.destroy(o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *editor) remove(ctx context.Context, r driver.Removal) error {

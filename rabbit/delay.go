@@ -126,14 +126,19 @@ func (b *broker) declareLevels(ctx context.Context, levels uint32) error {
 	if levels&^have == 0 {
 		return nil
 	}
-	known := b.names.cascade(have)
-	objects := b.names.cascade(levels).pick(func(o object) bool { return have == 0 || !known.has(o) })
+	known, wanted := b.names.cascade(have), b.names.cascade(levels)
 	_, err := ask(ctx, b, func(_ context.Context, s *session) (struct{}, error) {
 		// Without the router the namespace has been removed, and must stay so.
 		if err := s.findExchange(b.names.router()); missing(err) {
 			return struct{}{}, errTargetGone
 		}
-		return struct{}{}, s.create(objects...)
+		err := s.create(wanted.pick(func(o object) bool { return have == 0 || !known.has(o) })...)
+		if missing(err) { // someone has removed the levels that were known
+			c.forget()
+			have = 0
+			err = s.create(wanted.all()...)
+		}
+		return struct{}{}, err
 	})
 	if err == nil {
 		c.levels.CompareAndSwap(have, have|levels)

@@ -20,6 +20,10 @@ import (
 //	topic ─(tag)→ group
 //	topic → slots ─(slot)→ queue ─(tag)→ ordered, log
 //
+// Topic and queue exchanges fan out, and a tag is matched by a direct exchange
+// behind them, which exists only while it is needed. A topic-type exchange would
+// double the broker's work for every message.
+//
 // Retries, dead letters and redriven messages go through their group's inbox.
 // The router leads to any topic, inbox or stream by its name: delayed messages
 // leave the cascade through it.
@@ -50,6 +54,8 @@ type object struct {
 	objectID
 	exchangeType string
 	args         amqp.Table
+	// autoDelete is for an exchange that goes with its last queue.
+	autoDelete bool
 	// topic or group owns the object.
 	topic, group string
 }
@@ -129,12 +135,30 @@ func (l *layout) bind(kind objectKind, name, source string, keys ...string) {
 	}
 }
 
-// subscribe binds a queue to tags, or to all.
-func (l *layout) subscribe(queue, exchange string, tags []string) {
+// subscribe binds a queue to some of a topic's tags, or to all, at one of the
+// topic's fanout exchanges.
+func (l *layout) subscribe(queue, exchange, topic string, tags []string) {
 	if len(tags) == 0 {
-		tags = []string{"#"}
+		l.bind(queueBinding, queue, exchange, "")
+		return
 	}
-	l.bind(queueBinding, queue, exchange, tags...)
+	filter := tagsBehind(exchange)
+	l.bind(queueBinding, queue, filter, tags...)
+	shared := layout{objects: l.objects, topicName: topic}
+	shared.addExchange(filter, amqp.ExchangeDirect, nil)
+	shared.bind(exchangeBinding, filter, exchange, "")
+}
+
+// listenTo is subscribe for a broadcast's queue, and leaves nothing when that goes.
+func (l *layout) listenTo(queue string, sub api.Subscription) {
+	if len(sub.Tags) == 0 {
+		l.subscribe(queue, l.topic(sub.Topic), sub.Topic, nil)
+		return
+	}
+	filter := tagsBehind(queue + ":" + sub.Topic)
+	l.add(object{objectID: objectID{kind: exchangeObject, name: filter}, exchangeType: amqp.ExchangeDirect, autoDelete: true})
+	l.bind(queueBinding, queue, filter, sub.Tags...)
+	l.bind(exchangeBinding, filter, l.topic(sub.Topic), "")
 }
 
 // foundation is what a namespace has before its first topic.
@@ -158,7 +182,7 @@ func (n names) layoutOf(t topology) *layout {
 	}
 	for name, r := range t.Topics {
 		l.topicName, l.groupName = name, ""
-		l.addExchange(n.topic(name), amqp.ExchangeTopic, nil)
+		l.addExchange(n.topic(name), amqp.ExchangeFanout, nil)
 		l.bind(exchangeBinding, n.topic(name), n.router(), n.topic(name))
 		if r.Log || ordered[name] {
 			l.addSlots(name, r)
@@ -171,14 +195,14 @@ func (l *layout) addSlots(topic string, r topicRecord) {
 	queues, slots := queuesOf(topic, r.Queues), l.slots(topic)
 	// A plain client's messages have no slot.
 	l.addExchange(slots, amqp.ExchangeTopic, amqp.Table{"alternate-exchange": l.queue(queues[0])})
-	l.bind(slotsFeed, slots, l.topic(topic), "#")
+	l.bind(slotsFeed, slots, l.topic(topic), "")
 	for i, patterns := range slotPatterns(r.Queues) {
 		q := queues[i]
-		l.addExchange(l.queue(q), amqp.ExchangeTopic, nil)
+		l.addExchange(l.queue(q), amqp.ExchangeFanout, nil)
 		l.bind(slotBinding, l.queue(q), slots, patterns...)
 		if r.Log {
 			l.addStream(l.log(q), logArgs(r))
-			l.subscribe(l.log(q), l.queue(q), nil)
+			l.subscribe(l.log(q), l.queue(q), topic, nil)
 		}
 	}
 }
@@ -197,7 +221,7 @@ func (l *layout) addGroup(group string, r groupRecord) {
 		l.bind(exchangeBinding, inbox, l.router(), inbox)
 		addToInbox(l.group(group))
 		for topic, tags := range r.Tags {
-			l.subscribe(l.group(group), l.topic(topic), tags)
+			l.subscribe(l.group(group), l.topic(topic), topic, tags)
 		}
 		return
 	}
@@ -212,7 +236,7 @@ func (l *layout) addGroup(group string, r groupRecord) {
 		// A new owner gets nothing until the broker has taken back the last one's.
 		l.objects[objectID{kind: queueObject, name: queue}].args[amqp.SingleActiveConsumerArg] = true
 		if tags, subscribed := r.Tags[q.Topic]; subscribed {
-			l.subscribe(queue, l.queue(q), tags)
+			l.subscribe(queue, l.queue(q), q.Topic, tags)
 		}
 	}
 }
@@ -248,7 +272,7 @@ func (s *session) create(objects ...object) error {
 		err := s.do(func(ch *link.Channel) (err error) {
 			switch o.kind {
 			case exchangeObject:
-				return ch.ExchangeDeclare(o.name, o.exchangeType, true, false, false, false, o.args)
+				return ch.ExchangeDeclare(o.name, o.exchangeType, true, o.autoDelete, false, false, o.args)
 			case queueObject, streamObject:
 				_, err = ch.QueueDeclare(o.name, true, false, false, false, o.args)
 				return err

@@ -62,6 +62,9 @@ func (n names) log(q api.Queue) string      { return n.of("log", q.Topic, q.ID) 
 func (n names) dead(group string) string    { return n.of("dead", group) }
 func (n names) members(group string) string { return n.of("members", group) }
 
+// tagsBehind names the exchange that matches tags for a fanout exchange.
+func tagsBehind(exchange string) string { return exchange + ":tags" }
+
 // inbox leads to one group's queues. It names the group's generation, so that a
 // retry never reaches a later group of the same name.
 func (n names) inbox(group, generation string) string { return n.of("inbox", group, generation) }

@@ -157,32 +157,37 @@ func decodeOffset(stream string, d *amqp.Delivery) (int64, error) {
 	return record.Offset, nil
 }
 
-// locate finds the first message, the end, or the first message of a time.
+// locate finds the first message, the end, or the first message of a time. None
+// of them is a marker's offset, or a reader that has read everything would lag.
 func (b *broker) locate(ctx context.Context, s *session, q api.Queue, at api.Position) (int64, error) {
 	stream := b.names.log(q)
 	t, err := s.readTail(ctx, stream, b.appendEntry)
-	if err != nil || at == api.Last() {
+	if err != nil {
+		return 0, err
+	}
+	last, err := s.value(ctx, stream, t)
+	if err != nil || last == nil {
 		return t.end, err
 	}
-	from, end := int64(0), t.end
+	end := offsetOf(last) + 1
 	when, timed := at.Time()
-	if timed = timed && when.Unix() > 0; timed {
-		if when.After(time.Now().AddDate(100, 0, 0)) {
-			return end, nil
-		}
-		// The broker finds only whole seconds. Within one, the sender's clock decides.
-		when = when.Truncate(time.Millisecond)
+	if at == api.Last() || timed && when.After(time.Now().AddDate(100, 0, 0)) {
+		return end, nil
+	}
+	// The broker finds only whole seconds. Within one, the sender's clock decides.
+	var from, nextSecond int64
+	if when = when.Truncate(time.Millisecond); timed && when.Unix() > 0 {
 		second := when.Truncate(time.Second)
-		if from, err = s.chunkAt(ctx, stream, second, b.appendEntry); err != nil {
-			return 0, err
-		}
-		if end, err = s.chunkAt(ctx, stream, second.Add(time.Second), b.appendEntry); err != nil || from >= end {
+		if from, err = s.chunkAt(ctx, stream, second, b.appendEntry); err != nil || from >= end {
 			return end, err
+		}
+		if nextSecond, err = s.chunkAt(ctx, stream, second.Add(time.Second), b.appendEntry); err != nil {
+			return 0, err
 		}
 	}
 	found := end
 	err = s.scan(ctx, stream, from, end, func(d *amqp.Delivery) bool {
-		if isMarker(d) || timed && storedBefore(d, when) {
+		if isMarker(d) || offsetOf(d) < nextSecond && storedBefore(d, when) {
 			return true
 		}
 		found = offsetOf(d)

@@ -218,7 +218,7 @@ func (s *plainSource) listen(session *session) error {
 	}
 	for _, sub := range s.broadcast {
 		l := s.names.newLayout()
-		l.subscribe(s.queue, s.names.topic(sub.Topic), sub.Tags)
+		l.listenTo(s.queue, sub)
 		if err := session.create(l.all()...); err != nil {
 			_ = session.deleteQueue(s.queue) // or it goes with the connection
 			if missing(err) {

@@ -227,11 +227,7 @@ func (r *reader) await(ctx context.Context) error {
 // the broker leaves between segments.
 func (l *logSet) truncated(ctx context.Context, q api.Queue, offset int64) (bool, error) {
 	return ask(ctx, l.broker, func(ctx context.Context, s *session) (bool, error) {
-		f, err := s.openFeed(l.names.log(q), "first", 1)
-		if err != nil {
-			return false, topicError(q.Topic, err)
-		}
-		first, err := f.next(ctx)
-		return err == nil && offsetOf(first) > offset, err
+		first, err := s.firstOffset(ctx, l.names.log(q))
+		return first > offset, topicError(q.Topic, err)
 	})
 }

@@ -148,7 +148,7 @@ func (h *holder) storeCopies(ctx context.Context, in *intake, claims []claim, re
 	}
 	for i, err := range errs {
 		if errors.Is(err, api.ErrUnknownTopic) {
-			in.end(err) // the group has been deleted, or is a new one of that name
+			in.end(errCancelled) // the group has been deleted, or is a new one of that name
 			h.bell.ring()
 		}
 		switch {

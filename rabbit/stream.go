@@ -234,6 +234,19 @@ func (s *session) readRegister(ctx context.Context, stream string, exact bool, w
 	return s.value(ctx, stream, t)
 }
 
+// firstOffset returns the first offset that a stream, which is not empty, keeps.
+func (s *session) firstOffset(ctx context.Context, stream string) (int64, error) {
+	f, err := s.openFeed(stream, "first", 1)
+	if err != nil {
+		return 0, err
+	}
+	d, err := f.next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return offsetOf(d), nil
+}
+
 // chunkAt returns the offset of the first chunk stored in or after a whole
 // second, or the stream's end.
 func (s *session) chunkAt(ctx context.Context, stream string, second time.Time, write appender) (int64, error) {

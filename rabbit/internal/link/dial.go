@@ -65,7 +65,7 @@ func (d *Dialer) Dial(ctx context.Context, role string) (*Conn, error) {
 	first := d.next
 	d.mu.Unlock()
 
-	var failures []error
+	var failures error
 	sentinel := api.ErrUnavailable
 	for i := range d.cfg.Addrs {
 		at := (first + i) % len(d.cfg.Addrs)
@@ -73,16 +73,18 @@ func (d *Dialer) Dial(ctx context.Context, role string) (*Conn, error) {
 		if err == nil {
 			return d.adopt(conn, at)
 		}
-		failures = append(failures, fmt.Errorf("%s: %w", d.cfg.Addrs[at], err))
-		if ctx.Err() != nil {
-			failures = append(failures, ctx.Err())
+		if err = fmt.Errorf("%s: %w", d.cfg.Addrs[at], err); failures != nil {
+			err = fmt.Errorf("%w; %w", failures, err)
+		}
+		if failures = err; ctx.Err() != nil {
+			failures = fmt.Errorf("%w (%w)", failures, ctx.Err())
 			break
 		}
 		if refused(err) {
 			sentinel = api.ErrDenied
 		}
 	}
-	return nil, fmt.Errorf("%w: connecting as %q to %w", sentinel, creds.Username, errors.Join(failures...))
+	return nil, fmt.Errorf("%w: connecting as %q to %w", sentinel, creds.Username, failures)
 }
 
 func (d *Dialer) dialOne(ctx context.Context, addr, role string, creds api.Credentials) (*Conn, error) {

@@ -1,0 +1,92 @@
+package rabbit
+
+import (
+	"bytes"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// buried dead-letters the messages in group "g", and returns their IDs in order.
+func (r *rig) buried(ms []api.Message) (ids []string) {
+	r.declare(api.Group{Name: "g"})
+	r.send(ms...)
+	source := r.consume("g")
+	leases := r.take(source, len(ms), len(ms))
+	r.settle(source, bury, leases...)
+	require.NoError(r.t, source.Close(r.ctx))
+	for _, l := range leases {
+		ids = append(ids, l.Message.ID)
+	}
+	return ids
+}
+
+func idsOf(letters []*api.DeadLetter) (ids []string) {
+	for _, d := range letters {
+		ids = append(ids, d.ID)
+	}
+	return ids
+}
+
+func TestListingsHideAndSpendNothing(t *testing.T) {
+	r := shared(t)
+	ids := r.buried(numbered(50))
+	other := r.another()
+	for range 25 { // more than a quorum queue's default delivery limit
+		require.Equal(t, ids, idsOf(r.deadLetters("g", driver.Keep)))
+	}
+	require.NoError(t, r.DeadLetters(r.ctx, "g", func(d *api.DeadLetter) driver.DeadAction {
+		assert.Equal(t, ids, idsOf(other.deadLetters("g", driver.Keep)))
+		assert.Equal(t, ids, idsOf(r.deadLetters("g", driver.Keep)))
+		assert.Equal(t, 1, d.Attempts)
+		return driver.Stop
+	}))
+}
+
+func TestOverlappingRedrivesSendOnce(t *testing.T) {
+	r := shared(t)
+	ids := r.buried(numbered(500))
+	require.NoError(t, r.DeadLetters(r.ctx, "g", func(d *api.DeadLetter) driver.DeadAction {
+		if d.ID == ids[0] {
+			require.NoError(t, r.DeadLetters(r.ctx, "g", func(d *api.DeadLetter) driver.DeadAction {
+				if d.ID == ids[0] {
+					return driver.Keep
+				}
+				return driver.Redrive
+			}))
+			return driver.Keep
+		}
+		return driver.Redrive
+	}))
+	assert.Equal(t, ids[:1], idsOf(r.deadLetters("g", driver.Keep)))
+	assert.Equal(t, len(ids)-1, r.backlog("g"))
+}
+
+func TestALargeListingOverflowsToAFile(t *testing.T) {
+	r := shared(t)
+	ms := numbered(12)
+	for i := range ms {
+		ms[i].Body = bytes.Repeat([]byte{byte(i)}, spoolMemory/8)
+	}
+	ids := r.buried(ms)
+	letters := r.deadLetters("g", driver.Discard)
+	require.Equal(t, ids, idsOf(letters))
+	for _, d := range letters {
+		i, _ := strconv.Atoi(d.ID)
+		require.True(t, bytes.Equal(ms[i].Body, d.Body))
+		require.Equal(t, "no", d.Cause)
+	}
+	assert.Empty(t, r.deadLetters("g", driver.Keep))
+
+	var s spool
+	defer s.close()
+	for _, d := range letters {
+		require.NoError(t, s.add("", d))
+	}
+	assert.Nil(t, s.items[len(letters)-1].letter)
+}

@@ -1,0 +1,183 @@
+package rabbit
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/bits"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+// The files in testdata are what brokers hold. Every later version must read them.
+
+func fixture(t testing.TB, name string) []byte {
+	data, err := os.ReadFile("testdata/" + name)
+	require.NoError(t, err)
+	return data
+}
+
+var shop = namesIn("shop")
+
+func TestStoredCatalog(t *testing.T) {
+	c, err := decodeCatalog("catalog", fixture(t, "catalog.json"))
+	require.NoError(t, err)
+	assert.Equal(t, api.Topic{Name: "orders", Queues: 2, Log: true, Retention: api.Retention{MaxAge: time.Hour, MaxBytes: 1 << 30}}, c.topic("orders"))
+	assert.Equal(t, api.Group{Name: "billing", Subscriptions: []api.Subscription{{Topic: "orders", Tags: []string{"paid", "refunded"}}}}, c.group("billing"))
+	assert.Equal(t, api.Group{Name: "ledger", Ordered: true, Subscriptions: []api.Subscription{{Topic: "orders"}}}, c.group("ledger"))
+	assert.True(t, c.group("totals").Pull)
+	assert.Contains(t, c.Creating.Topics, "new")
+	assert.Contains(t, c.Removing.Topics, "old")
+	again, err := c.entry("catalog")
+	require.NoError(t, err)
+	assert.JSONEq(t, string(fixture(t, "catalog.json")), string(again.msg.Body))
+}
+
+func TestStoredObjects(t *testing.T) {
+	c, err := decodeCatalog("catalog", fixture(t, "catalog.json"))
+	require.NoError(t, err)
+	var lines strings.Builder
+	for _, o := range slices.Concat(shop.foundation().all(), shop.layoutOf(c.topology).all(), shop.cascade(0b10).all()) {
+		if o.kind >= queueBinding {
+			fmt.Fprintf(&lines, "bind %s -> %s (%s)\n", o.source, o.name, o.key)
+		} else {
+			fmt.Fprintf(&lines, "%s %s %v\n", strings.TrimSpace(o.exchangeType+" "+[]string{"exchange", "queue", "stream"}[o.kind]), o.name, o.args)
+		}
+	}
+	m := membership{names: shop, group: group{name: "ledger", groupRecord: c.Groups["ledger"]}}
+	for _, lock := range []string{shop.lock("catalog"), shop.lock("dead", "billing"), m.seatLock(0), m.queueLock(api.Queue{Topic: "orders", ID: "1"})} {
+		fmt.Fprintln(&lines, "lock", lock)
+	}
+	assert.Equal(t, string(fixture(t, "objects.txt")), lines.String())
+}
+
+func TestStoredRecords(t *testing.T) {
+	offset, err := decodeOffset("state", &amqp.Delivery{Body: fixture(t, "offset.json")})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1<<40, offset)
+	assert.JSONEq(t, string(fixture(t, "offset.json")), string(shop.offsetEntry("g", api.Queue{}, offset).msg.Body))
+
+	var state laneState
+	require.NoError(t, decodeRecord("state", fixture(t, "ordered-state.json"), &state))
+	queued := storedMessages(t)["queued"]
+	assert.Equal(t, laneState{
+		Version: 1, Window: 200, Run: 100, Head: fingerprint(queued), Attempt: 3, Held: true, Orphaned: true, NotBefore: 1700000009000, Suspects: 99,
+	}, state)
+
+	err = decodeRecord("state", []byte(`{"v":2,"offset":"elsewhere"}`), &offsetRecord{})
+	require.ErrorIs(t, err, api.ErrInvalid)
+	assert.ErrorContains(t, err, "has format 2")
+}
+
+func storedMessages(t *testing.T) map[string]*amqp.Delivery {
+	var deliveries map[string]*amqp.Delivery
+	require.NoError(t, json.Unmarshal(fixture(t, "messages.json"), &deliveries))
+	for _, d := range deliveries {
+		for name, value := range d.Headers {
+			if number, ok := value.(float64); ok {
+				d.Headers[name] = int64(number)
+			}
+		}
+	}
+	return deliveries
+}
+
+func TestStoredMessages(t *testing.T) {
+	stored, sent := storedMessages(t), time.UnixMilli(1700000000123)
+	m := api.Message{
+		ID: "id-1", Topic: "orders", Tag: "paid", Key: "customer-7", Body: []byte("hello"), ExpiresAt: time.UnixMilli(1700003600000),
+		Headers: map[string]string{"colour": "red", "x-trace": "t", "CC": "c", "anymq-key": "k"},
+	}
+	assert.Equal(t, driver.Lease{Message: m, SentAt: sent, Attempt: 1}, shop.decode(stored["queued"]))
+	assert.Equal(t, stored["queued"].Headers, encode(&driver.Outgoing{Message: m, SentAt: sent}).Headers)
+
+	m.Headers, m.ExpiresAt = nil, time.Time{}
+	assert.Equal(t, driver.Lease{Message: m, SentAt: sent, Attempt: 3}, shop.decode(stored["retried"]))
+	assert.Equal(t, driver.Lease{Message: m, SentAt: sent, Attempt: 2, Orphaned: true}, shop.decode(stored["released"]))
+	assert.Equal(t, &api.DeadLetter{
+		Message: m, Group: "billing", Attempts: 16, Reason: api.ReasonExhausted, Cause: "card declined", SentAt: sent, DeadAt: time.UnixMicro(1700000600000001),
+	}, (&broker{names: shop}).decodeDead(stored["dead"], "billing"))
+
+	m.DeliverAt = time.UnixMilli(1700000060000)
+	assert.Equal(t, driver.Lease{Message: m, SentAt: sent, Attempt: 1}, shop.decode(stored["delayed"]))
+	assert.True(t, isMarker(stored["marker"]))
+}
+
+func TestStoredSlots(t *testing.T) {
+	var s slotter
+	assert.Equal(t, 0x26, s.slot("123456789"), "the low byte of CRC-32's check value")
+	assert.Equal(t, []any{"slot:2.6"}, slotKeys[0x26])
+	assert.Equal(t, []int{0, 0, 1, 2}, []int{queueOfSlot(0, 3), queueOfSlot(85, 3), queueOfSlot(86, 3), queueOfSlot(255, 3)})
+}
+
+func TestEachSlotLeadsToItsQueueAlone(t *testing.T) {
+	for queues := 1; queues <= api.MaxQueues; queues++ {
+		bound := map[string][]int{}
+		for q, patterns := range slotPatterns(queues) {
+			require.NotEmpty(t, patterns)
+			for _, pattern := range patterns {
+				bound[pattern] = append(bound[pattern], q)
+			}
+		}
+		for slot := range slotCount {
+			key := slotKeys[slot][0].(string)
+			require.Equal(t, []int{queueOfSlot(slot, queues)}, slices.Concat(bound[key], bound[key[:len(key)-1]+"*"]))
+		}
+	}
+}
+
+func TestMessagesWithNoKeyTakeTurns(t *testing.T) {
+	var s slotter
+	var visited []int
+	for range 4 {
+		visited = append(visited, queueOfSlot(s.slot(""), 4))
+	}
+	assert.ElementsMatch(t, []int{0, 1, 2, 3}, visited)
+}
+
+func TestDelaysAreRoundedUpByLittle(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 20_000 {
+		delay := 1 + time.Duration(random.Int64N(int64(api.MaxDelay))>>random.IntN(48))
+		levels := levelsFor(delay)
+		wait := time.Duration(levels) * tickMillis * time.Millisecond
+		require.GreaterOrEqual(t, wait-time.Duration(bits.OnesCount32(levels))*time.Millisecond, delay)
+		require.Less(t, wait-delay, 200*time.Millisecond)
+
+		available := levels | random.Uint32N(allLevels)
+		wanted := 1 + random.Uint32N(levels)
+		got := roundUpTo(available, wanted)
+		require.Zero(t, got&^available)
+		require.True(t, wanted <= got && got <= levels, "%b of %b gave %b", wanted, available, got)
+	}
+	assert.Equal(t, 1, bits.OnesCount32(levelsFor(time.Second)))
+}
+
+func TestCountsOfEachBrokerVersion(t *testing.T) {
+	for name, c := range map[string]struct {
+		redelivered bool
+		headers     amqp.Table
+		attempt     int
+	}{
+		"a sender's own count":   {false, amqp.Table{"x-delivery-count": int64(9)}, 1},
+		"a classic queue":        {true, nil, 2},
+		"up to 4.2":              {true, amqp.Table{"x-delivery-count": int64(2)}, 3},
+		"4.3, nobody's fault":    {true, amqp.Table{"x-acquired-count": int64(4)}, 1},
+		"4.3, a holder vanished": {true, amqp.Table{"x-acquired-count": int64(4), "x-delivery-count": int64(1)}, 2},
+	} {
+		lease := shop.decode(&amqp.Delivery{Redelivered: c.redelivered, Headers: c.headers})
+		assert.Equal(t, c.attempt, lease.Attempt, name)
+		assert.Equal(t, c.attempt > 1, lease.Orphaned, name)
+		assert.Nil(t, lease.Message.Headers, name)
+	}
+}

@@ -1,0 +1,151 @@
+package rabbit
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/faultlink"
+	"github.com/anymq/anymq/internal/testbroker"
+)
+
+var firstQueue = api.Queue{Topic: "t", ID: "0"}
+
+func (r *rig) openLog(spec driver.LogSpec) driver.Log {
+	log, err := r.OpenLog(r.ctx, spec)
+	require.NoError(r.t, err)
+	return log
+}
+
+// watchUntil follows a member's views until its share has a size.
+func (r *rig) watchUntil(log driver.Log, view driver.View, size int) driver.View {
+	for len(view.Share) != size {
+		var err error
+		view, err = log.Watch(r.ctx, view)
+		require.NoError(r.t, err)
+	}
+	return view
+}
+
+func (r *rig) committed(log driver.Log) int64 {
+	offset, err := log.Locate(r.ctx, firstQueue, driver.Place{Committed: true})
+	require.NoError(r.t, err)
+	return offset
+}
+
+func TestADeposedMembersCommitNeverLands(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Pull: true})
+	route := faultlink.Start(t, testbroker.URL(t, testbroker.Rabbit))
+	cfg := r.cfg
+	cfg.Addrs, cfg.Options = configOf(t, route.URL()).Addrs, map[string]string{optionHeartbeat: "2s"}
+	member := driver.LogSpec{Group: "g", Shared: true}
+	deposed := connect(t, cfg).openLog(member)
+	view := r.watchUntil(deposed, driver.View{}, 1)
+	require.NoError(t, deposed.Commit(r.ctx, api.Offsets{firstQueue: 5}))
+
+	route.Stall()
+	late := make(chan error, 1)
+	go func() { late <- deposed.Commit(r.ctx, api.Offsets{firstQueue: 6}) }()
+	heir := r.openLog(member)
+	r.watchUntil(heir, driver.View{}, 1)
+	require.EqualValues(t, 5, r.committed(heir))
+	require.NoError(t, heir.Commit(r.ctx, api.Offsets{firstQueue: 100}))
+	route.Heal()
+
+	require.ErrorIs(t, <-late, api.ErrLeaseLost)
+	assert.Equal(t, []api.Queue{firstQueue}, r.watchUntil(deposed, view, 0).Lost)
+	require.ErrorIs(t, deposed.Commit(r.ctx, api.Offsets{firstQueue: 7}), api.ErrLeaseLost)
+	assert.EqualValues(t, 100, r.committed(deposed))
+}
+
+func TestAnOffsetOutlastsItsOwnersFences(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Pull: true})
+	log := r.openLog(driver.LogSpec{Group: "g", Shared: true})
+	r.watchUntil(log, driver.View{}, 1)
+	require.NoError(t, log.Commit(r.ctx, api.Offsets{firstQueue: 5}))
+	stream := r.names.state("g", firstQueue)
+	for range maxFences {
+		require.NoError(t, r.appendEntry(r.ctx, newMarker(stream)))
+	}
+	require.EqualValues(t, 5, r.committed(log))
+
+	end, err := ask(r.ctx, r.broker, func(ctx context.Context, s *session) (tail, error) { return s.readTail(ctx, stream, r.appendEntry) })
+	require.NoError(t, err)
+	require.NotNil(t, end.last, "the offset is the last record again")
+	assert.EqualValues(t, 5, r.committed(log))
+}
+
+func TestRetentionIsToldFromTheGapsBetweenSegments(t *testing.T) {
+	r := shared(t)
+	require.NoError(t, r.Declare(r.ctx, api.Topology{Topics: []api.Topic{
+		{Name: "t", Queues: 1, Log: true, Retention: api.Retention{MaxBytes: 256 << 10}},
+	}}))
+	log := r.openLog(driver.LogSpec{Topics: []string{"t"}})
+	span := driver.Span{Queue: firstQueue, Max: 10, Bytes: 1 << 20}
+	for range 60 {
+		r.send(api.Message{Body: make([]byte, 10<<10)})
+		page, err := log.Read(r.ctx, span)
+		require.NoError(t, err)
+		require.Len(t, page.Records, 1)
+		require.False(t, page.Truncated)
+		span.Offset = page.Records[0].Offset + 1
+	}
+
+	var first int64
+	r.eventually("retention", func() bool {
+		var err error
+		first, err = log.Locate(r.ctx, firstQueue, driver.Place{Position: api.First()})
+		require.NoError(t, err)
+		return first > 10
+	})
+	span.Offset = 2
+	page, err := log.Read(r.ctx, span)
+	require.NoError(t, err)
+	assert.True(t, page.Truncated)
+	assert.GreaterOrEqual(t, page.Records[0].Offset, first)
+}
+
+func TestReadAheadFollowsTheSizeOfTheMessages(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Pull: true})
+	ms := numbered(20)
+	for i := range ms {
+		ms[i].Body = make([]byte, 512<<10)
+	}
+	r.send(ms...)
+	log := r.openLog(driver.LogSpec{Group: "g"}).(*logSet)
+	span := driver.Span{Queue: firstQueue, Max: 500, Bytes: 1 << 20}
+	for read := 0; read < len(ms); {
+		page, err := log.Read(r.ctx, span)
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(page.Records), 2)
+		require.LessOrEqual(t, log.readers[firstQueue].prefetch, 8)
+		for _, record := range page.Records {
+			require.Equal(t, ms[read].ID, record.ID)
+			read, span.Offset = read+1, record.Offset+1
+		}
+	}
+}
+
+func TestNoPositionIsAMarkers(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Pull: true})
+	r.send(numbered(3)...)
+	q := api.Queue{Topic: "t", ID: "0"}
+	require.NoError(t, r.appendEntry(r.ctx, newMarker(r.names.log(q))))
+	log, err := r.OpenLog(r.ctx, driver.LogSpec{Group: "g"})
+	require.NoError(t, err)
+	hour := func(n time.Duration) api.Position { return api.AtTime(time.Now().Add(n * time.Hour)) }
+	for at, want := range map[api.Position]int64{api.First(): 1, hour(-1): 1, hour(1): 4, api.Last(): 4} {
+		offset, err := log.Locate(r.ctx, q, driver.Place{Position: at})
+		require.NoError(t, err)
+		assert.Equal(t, want, offset, "%v", at)
+	}
+}

@@ -1,0 +1,117 @@
+package rabbit
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+)
+
+func TestCrashesChargeOnlyTheHeadOfAnOrderedQueue(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.send(numbered(4)...)
+	var seen []driver.Lease
+	// Each owner settles what it can, and dies holding a message.
+	for _, steps := range [][]driver.Outcome{{}, {}, {retry(0)}, {bury}, {}, {ack, ack}} {
+		source := r.consume("g")
+		seen = append(seen, r.takeOne(source))
+		for _, outcome := range steps {
+			r.settle(source, outcome, seen[len(seen)-1])
+			seen = append(seen, r.takeOne(source))
+		}
+		r.eventually("the acks to arrive", func() bool { return r.synced(source) })
+		r.crash(source)
+	}
+	assert.Equal(t, []string{"0#1", "0#2!", "0#3!", "0#4", "0#5!", "1#1", "1#2!", "1#3!", "2#1", "3#1"}, describe(seen...))
+}
+
+// synced makes a round trip behind an ordered source's acks.
+func (r *rig) synced(source driver.Source) bool {
+	s := source.(*orderedSource)
+	s.mu.Lock()
+	in := s.lanes[0].in
+	s.mu.Unlock()
+	_, err := in.get(r.names.members("g"))
+	return err == nil
+}
+
+func TestCleanHandoversSpendNothingAndKeepTheBackoff(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.send(numbered(2)...)
+	source := r.consume("g")
+	head, failedAt := r.takeOne(source), time.Now()
+	r.settle(source, retry(2*time.Second), head)
+	for range 3 {
+		require.NoError(t, source.Close(r.ctx))
+		source = r.consume("g")
+		head = r.takeOne(source)
+		require.GreaterOrEqual(t, time.Since(failedAt), 2*time.Second)
+		require.Equal(t, []string{"0#2"}, describe(head))
+		r.settle(source, release, head)
+	}
+	r.settle(source, ack, r.takeOne(source))
+	assert.Equal(t, []string{"1#1"}, describe(r.takeOne(source)))
+}
+
+// The broker puts what an owner returns behind what an earlier one returned.
+func TestOrderHoldsWhenTheNextOwnerTakesShorterRuns(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.send(numbered(150)...)
+	batcher := r.consume("g")
+	run, err := batcher.Fetch(r.ctx, driver.Demand{Max: 50, Window: 50, Run: 50})
+	require.NoError(t, err)
+	require.Equal(t, "0", run[0].Message.ID)
+	r.crash(batcher)
+
+	source := r.consume("g")
+	r.settle(source, release, r.takeOne(source))
+	require.NoError(t, source.Close(r.ctx))
+
+	source = r.consume("g")
+	for i := range 150 {
+		lease := r.takeOne(source)
+		want := fmt.Sprint(i, "#1")
+		if i < 50 { // the batch may have been seen
+			want = fmt.Sprint(i, "#2!")
+		}
+		require.Equal(t, []string{want}, describe(lease))
+		r.settle(source, ack, lease)
+	}
+}
+
+func TestAnIdleMemberGivesUpItsQueues(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.send(numbered(2)...)
+	idle := r.consume("g")
+	r.settle(idle, ack, r.takeOne(idle))
+	assert.Equal(t, []string{"1#1"}, describe(r.takeOne(r.consume("g"))))
+}
+
+func TestATransactionSpansOrderedQueues(t *testing.T) {
+	r := shared(t)
+	topology := topologyOf(2, api.Group{Name: "g", Ordered: true}, api.Group{Name: "out", Subscriptions: []api.Subscription{{Topic: "out"}}})
+	topology.Topics = append(topology.Topics, api.Topic{Name: "out"})
+	require.NoError(t, r.Declare(r.ctx, topology))
+	r.send(api.Message{}, api.Message{})
+	source, err := r.Consume(r.ctx, driver.ConsumeSpec{Group: "g", Atomic: true})
+	require.NoError(t, err)
+	leases := r.take(source, 2, 0)
+	require.NotEqual(t, leases[0].Queue, leases[1].Queue)
+
+	reply := driver.Outgoing{Message: api.Message{ID: "reply", Topic: "nowhere"}}
+	require.ErrorIs(t, source.Settle(r.ctx, outcomes(ack, leases...), []driver.Outgoing{reply})[1], api.ErrUnknownTopic)
+	reply.Topic = "out"
+	require.Nil(t, source.Settle(r.ctx, outcomes(ack, leases...), []driver.Outgoing{reply}))
+	require.NoError(t, source.Close(r.ctx))
+	assert.Equal(t, []string{"reply#1"}, describe(r.takeOne(r.consume("out"))))
+	r.expectNone(r.consume("g"), driver.Demand{Max: 1})
+}
