@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	// failurePatience is how long a broker may keep failing for no named reason
 	// before that counts as something that cannot heal.
 	failurePatience = 30 * time.Second
+	// maxBusyPause bounds each part of the wait for a broker that is busy.
+	maxBusyPause = 5 * time.Second
 	// fanOut bounds the requests that one call has in flight.
 	fanOut = 32
 )
@@ -79,6 +82,7 @@ func (t *tasks) retry(ctx context.Context, op func(context.Context) error) error
 		healthy  = time.Now()
 	)
 	for ctx.Err() == nil && !t.closed() {
+		tried := time.Now()
 		err := op(ctx)
 		if !passing(err) {
 			return err
@@ -90,6 +94,11 @@ func (t *tasks) retry(ctx context.Context, op func(context.Context) error) error
 			healthy = time.Now()
 		} else if time.Since(healthy) > failurePatience {
 			return err
+		}
+		if errors.Is(err, transport.ErrBusy) {
+			// A broker that has dropped a request from its queue needs fewer of them.
+			pause.MaxInterval = min(2*pause.MaxInterval, maxBusyPause)
+			sleep(ctx, rand.N(min(time.Since(tried), maxBusyPause)+1))
 		}
 		sleep(ctx, pause.NextBackOff())
 	}
