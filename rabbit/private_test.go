@@ -240,7 +240,9 @@ func (p private) testMemoryAlarm(t *testing.T) {
 	r := newRig(t, cfg)
 	r.declare(api.Group{Name: "g"})
 	r.send(numbered(20)...)
-	leaver := r.another()
+	unheard := p.config(t) // its events are not r's
+	unheard.Namespace = r.cfg.Namespace
+	leaver := connect(t, unheard)
 	p.eval(t, `ok = rabbit_alarm:set_alarm({{resource_limit, memory, node()}, []})`)
 	clearAlarm := sync.OnceFunc(func() { p.eval(t, `rabbit_alarm:clear_alarm({resource_limit, memory, node()})`) })
 	defer clearAlarm()
@@ -263,7 +265,7 @@ func (p private) testMemoryAlarm(t *testing.T) {
 	require.NoError(t, leaver.Close(brief))
 
 	// A service can start, and work off the backlog that caused the alarm.
-	fresh := r.another()
+	fresh := connect(t, unheard)
 	fresh.declare(api.Group{Name: "g"})
 	source := r.consume("g")
 	for range 10 {
