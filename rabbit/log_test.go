@@ -142,8 +142,8 @@ func TestNoPositionIsAMarkers(t *testing.T) {
 	require.NoError(t, r.appendEntry(r.ctx, newMarker(r.names.log(q))))
 	log, err := r.OpenLog(r.ctx, driver.LogSpec{Group: "g"})
 	require.NoError(t, err)
-	hour := func(n time.Duration) api.Position { return api.AtTime(time.Now().Add(n * time.Hour)) }
-	for at, want := range map[api.Position]int64{api.First(): 1, hour(-1): 1, hour(1): 4, api.Last(): 4} {
+	in := func(d time.Duration) api.Position { return api.AtTime(time.Now().Add(d)) }
+	for at, want := range map[api.Position]int64{api.First(): 1, in(-time.Hour): 1, in(time.Hour): 4, api.Last(): 4} {
 		offset, err := log.Locate(r.ctx, q, driver.Place{Position: at})
 		require.NoError(t, err)
 		assert.Equal(t, want, offset, "%v", at)
