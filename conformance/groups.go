@@ -309,12 +309,14 @@ func aKillerMessageDiesAlone(f *fixture) {
 			client, crash := f.openMortal()
 			dead := f.gate()
 			crashed = dead.opened
-			j.push(client, api.PushOptions{Retry: quickRetry(maxDeliveries), Lease: f.shortLease()},
-				only("killer", func(context.Context, *api.Delivery) error {
+			j.push(client, api.PushOptions{Retry: quickRetry(maxDeliveries), Lease: f.shortLease()}, func(_ context.Context, d *api.Delivery) error {
+				if d.ID == "killer" {
 					crash()
 					dead.open()
-					return nil
-				}))
+				}
+				time.Sleep(20 * time.Millisecond) // so that the killer's neighbours are still unsettled when it strikes
+				return nil
+			})
 		default:
 		}
 		if !slices.Contains(deadIDs(f.deadLetters(billing)), "killer") {
