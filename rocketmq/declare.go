@@ -142,7 +142,7 @@ func (b *backend) planTopic(s survey, want api.Topic, actual []transport.Placeme
 		total += n
 	}
 	if have == nil && total == 0 {
-		next.ID = format.NewID()
+		next.ID, next.Created = format.NewID(), time.Now().UnixMilli()
 	}
 	merged, _ := driver.MergeTopic(api.Topic{Queues: total}, want) // only a retention conflicts
 	for ; total < merged.Queues; total++ {

@@ -3,8 +3,10 @@ package rocketmq
 import (
 	"bytes"
 	"compress/zlib"
+	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -193,4 +195,35 @@ func TestAttachUsesADeclaredGroupInFull(t *testing.T) {
 	a.settle(s, reject, a.one(s))
 	require.Len(t, a.deadLetters("g", driver.Redrive), 1)
 	assert.Equal(t, 1, a.one(s).Attempt)
+}
+
+func TestAForwardedMessageIsNotPassedOver(t *testing.T) {
+	f := shared(t)
+	f.topic("t", 1)
+	f.subscribe(plain, "t")
+	q := transport.Queue{Topic: f.names.Stored("t")}
+	marked := func(id, mark, topic string) string {
+		return "UNIQ_KEY\x01" + id + "\x02" + mark + "\x010123456789\x02ANYMQ_MARKED_IN\x01" + topic + "\x02"
+	}
+	// What rawSend sends was born long before the topic.
+	require.Zero(t, f.rawSend(q, 0, marked("outlived", "ANYMQ_TOPIC_ID", q.Topic), "x"))
+	require.Zero(t, f.rawSend(q, 0, marked("for another group", "ANYMQ_GROUP_ID", q.Topic), "x"))
+	require.Zero(t, f.rawSend(q, 0, marked("delayed", "ANYMQ_TOPIC_ID", "other"), "x"))
+	require.Zero(t, f.rawSend(q, 0, marked("redriven", "ANYMQ_GROUP_ID", "other"), "x"))
+	require.NoError(t, f.tasks.retry(f.ctx, func(ctx context.Context) error {
+		return f.broker().Send(ctx, q, []transport.Outgoing{{Properties: []byte(marked("replicated", "ANYMQ_TOPIC_ID", q.Topic)), Body: []byte("x")}})
+	}))
+	f.send(messages("last")...)
+	want := []string{"delayed", "redriven", "replicated", "last"}
+
+	log, err := f.OpenLog(f.ctx, driver.LogSpec{Topics: []string{"t"}})
+	require.NoError(t, err)
+	var read []string
+	for span := (driver.Span{Queue: api.Queue{Topic: "t", ID: f.broker().Name() + ":0"}, Max: 1}); !slices.Contains(read, "last"); {
+		page, err := log.Read(f.ctx, span)
+		require.NoError(t, err)
+		read, span.Offset = append(read, page.Records[0].ID), page.Records[0].Offset+1
+	}
+	require.Equal(t, want, read)
+	assert.Equal(t, want, f.drain(f.consume("g"), len(want)))
 }

@@ -167,7 +167,7 @@ func (s *source) receive(l *lane, popped transport.Popped, deadline time.Time) (
 	all, hs, arrivals := make([]held, len(popped.Messages)), make([]*held, len(popped.Messages)), make([]arrival, len(popped.Messages))
 	for i := range all {
 		m, a, h := &popped.Messages[i], &arrivals[i], &all[i]
-		*a = arrival{Message: m, Decoded: format.Decode(m), revived: popped.Handles[i].Revived != 0}
+		*a = arrival{Message: m, Decoded: format.DecodeIn(l.feed.Topic, m), revived: popped.Handles[i].Revived != 0}
 		if l.topic != "" {
 			a.Topic, a.Copy = l.topic, format.Copy{}
 		}
@@ -214,7 +214,7 @@ func (s *source) match(ctx context.Context, l *lane, arrivals []arrival, since t
 			return selected && (a.revived || !rule.From.Precedes(l.broker.Name(), a.Message))
 		})
 		if !a.dropped && l.topic != "" {
-			if a.dropped, err = s.backend.outlived(ctx, l.topic, &a.Decoded); err != nil {
+			if a.dropped, err = s.backend.outlived(ctx, l.topic, a.BornAt, &a.Decoded); err != nil {
 				return sub, err
 			}
 		}

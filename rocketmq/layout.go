@@ -191,16 +191,20 @@ func (b *backend) ownLayout(stored string, brokers []string) *cached[layout] {
 }
 
 // outlived reports whether a delayed message was sent to an earlier topic of
-// this name: deleting a topic does not stop its timers.
-func (b *backend) outlived(ctx context.Context, topic string, m *format.Decoded) (bool, error) {
+// this name: deleting a topic does not stop its timers. One that was born after
+// the topic is a copy from elsewhere, such as another cluster.
+func (b *backend) outlived(ctx context.Context, topic string, bornAt int64, m *format.Decoded) (bool, error) {
 	if m.TopicID == "" {
 		return false, nil
 	}
-	l, err := b.layout(topic).since(ctx, ago(trustAge))
-	if err == nil && l.id() != "" && l.id() != m.TopicID {
-		l, err = b.layout(topic).since(ctx, time.Now())
+	for _, since := range []time.Time{ago(trustAge), time.Now()} {
+		l, err := b.layout(topic).since(ctx, since)
+		if err != nil || l.id() == "" || l.id() == m.TopicID || bornAt > l.record.Created {
+			return false, err
+		}
 	}
-	return err == nil && l.id() != "" && l.id() != m.TopicID, err
+	b.log.Info("RocketMQ passed over a delayed message of a deleted topic", "topic", topic, "id", m.ID)
+	return true, nil
 }
 
 // reader names a group under which a topic can be pulled without a trace.

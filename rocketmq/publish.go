@@ -185,7 +185,7 @@ func (b *backend) sendCopies(ctx context.Context, g *group, copies []groupCopy) 
 		case deadTopic:
 			parcel.to = b.ownPublisher(g, g.deadTopic())
 		case ownQueue:
-			parcel.Outgoing, parcel.to = format.OnlyFor(parcel.Outgoing, g.ID), b.publisher(c.message.Topic)
+			parcel.Outgoing, parcel.to = format.OnlyFor(parcel.Outgoing, b.names.Stored(c.message.Topic), g.ID), b.publisher(c.message.Topic)
 			parcel.setKey(c.message.Key)
 		}
 		if c.delay > 0 {

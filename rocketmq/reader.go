@@ -72,11 +72,11 @@ func (r *queueReader) read(ctx context.Context, span driver.Span) (page driver.P
 	for i, size := 0, 0; i < len(pulls) && len(pulls[i].Messages) > 0 && (i == 0 || pulls[i].Messages[0].Offset == next); i++ {
 		for j := range pulls[i].Messages {
 			m := &pulls[i].Messages[j]
-			d := format.Decode(m)
+			d := format.DecodeIn(r.queue.Topic, m)
 			if size += len(d.Body); len(page.Records) > 0 && span.Bytes > 0 && size > span.Bytes {
 				return page, next, nil
 			}
-			if outlived, err := r.backend.outlived(ctx, r.name.Topic, &d); err != nil {
+			if outlived, err := r.backend.outlived(ctx, r.name.Topic, m.BornAt, &d); err != nil {
 				return driver.Page{}, span.Offset, err
 			} else if next = m.Offset + 1; !outlived && d.GroupID == "" {
 				page.Records = append(page.Records, r.record(m.Offset, &d))

@@ -76,7 +76,7 @@ func (p *publisher) attempt(ctx context.Context, l *line, used *layout, batch []
 		}
 		m := parcel.Outgoing
 		if l.timed {
-			m = format.Delayed(m, time.Until(parcel.due), used.id())
+			m = format.Delayed(m, time.Until(parcel.due), used.write[0].Topic, used.id())
 		}
 		out = append(out, m)
 		return false

@@ -77,9 +77,9 @@ func TestStoredMessages(t *testing.T) {
 	copied.Topic, delayed.DeliverAt = "shop.orders", at(5)
 	want := map[string]Decoded{
 		"queued":   {Message: order, SentAt: at(0)},
-		"delayed":  {Message: delayed, SentAt: at(0), TopicID: "0123456789"},
+		"delayed":  {Message: delayed, SentAt: at(0), TopicID: "0123456789", MarkedIn: "shop|orders"},
 		"retried":  {Message: copied, SentAt: at(0), Copy: Copy{Attempt: 3, Orphaned: true}},
-		"redriven": {Message: copied, SentAt: at(0), Copy: Copy{Attempt: 1}, GroupID: "abcdef0123"},
+		"redriven": {Message: copied, SentAt: at(0), Copy: Copy{Attempt: 1}, GroupID: "abcdef0123", MarkedIn: "shop|orders"},
 		"dead":     {Message: copied, SentAt: at(0), Copy: Copy{Attempt: 16, Reason: api.ReasonExhausted, Cause: "no stock", DeadAt: at(9)}},
 		"escaped":  {Message: api.Message{ID: "\x01", Key: "\x02", Headers: map[string]string{"DELAY": ""}}, SentAt: at(0)},
 		"spilled":  {Message: api.Message{ID: "id-1", Headers: map[string]string{"a": "b"}, Body: []byte("order")}, SentAt: at(0)},
@@ -101,7 +101,7 @@ func TestStoredRecords(t *testing.T) {
 	load(t, "records.v1.json", &stored)
 	mark := Mark{At: 1_700_000_000_000, Offsets: map[string][]int64{"b0": {5, 0}}}
 	for entry, want := range map[transport.Entry]Record{
-		stored.Topic:   {ID: "0123456789", Revision: 2, Brokers: []string{"b0", "b1"}, Queues: map[string]int{"b0": 2, "b1": 1}, Log: true},
+		stored.Topic:   {ID: "0123456789", Revision: 2, Brokers: []string{"b0", "b1"}, Created: mark.At, Queues: map[string]int{"b0": 2, "b1": 1}, Log: true},
 		stored.Deleted: {ID: "abcdef0123", Revision: 4, Brokers: []string{"b0"}, Deleted: true, Kind: Pull},
 		stored.Group: {
 			ID: "abcdef0123", Revision: 3, Brokers: []string{"b0"}, Kind: Ordered, Purged: mark,

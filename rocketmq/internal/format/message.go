@@ -103,17 +103,19 @@ const MaxTimedBody = MaxTimed - 40<<10
 // Delayed returns m with a timer that does not fire before the delay has passed.
 // It is relative, so the broker's clock need not agree with the sender's. The
 // timer outlives a deleted topic, so the message says which one it was sent to.
-func Delayed(m transport.Outgoing, delay time.Duration, topicID string) transport.Outgoing {
+func Delayed(m transport.Outgoing, delay time.Duration, storedTopic, topicID string) transport.Outgoing {
 	if delay > 0 {
 		m.Properties = appendNumber(m.Properties, propTimerDelay, AtLeast(delay).Milliseconds())
-		m.Properties = appendProperty(m.Properties, propTopicID, topicID)
+		if topicID != "" {
+			m.Properties = appendProperty(appendProperty(m.Properties, propTopicID, topicID), propMarkedIn, storedTopic)
+		}
 	}
 	return m
 }
 
-// OnlyFor returns m marked so that every other group passes it over.
-func OnlyFor(m transport.Outgoing, groupID string) transport.Outgoing {
-	m.Properties = appendProperty(m.Properties, propGroupID, groupID)
+// OnlyFor returns m marked so that every other group of the topic passes it over.
+func OnlyFor(m transport.Outgoing, storedTopic, groupID string) transport.Outgoing {
+	m.Properties = appendProperty(appendProperty(m.Properties, propGroupID, groupID), propMarkedIn, storedTopic)
 	return m
 }
 
@@ -129,8 +131,8 @@ type Decoded struct {
 	api.Message
 	Copy
 	SentAt time.Time
-	// TopicID is set by Delayed, and GroupID by OnlyFor.
-	TopicID, GroupID string
+	// TopicID is set by Delayed, and GroupID by OnlyFor, in the topic MarkedIn.
+	TopicID, GroupID, MarkedIn string
 	// Flaw says why the message could not be read. Body is then as it was stored.
 	Flaw error
 }
@@ -158,6 +160,16 @@ func Decode(m *transport.Message) Decoded {
 		d.SentAt = time.UnixMilli(m.BornAt)
 	}
 	d.Flaw = p.finish(m)
+	return d
+}
+
+// DecodeIn is Decode without the IDs that were meant for another topic. Other
+// clients copy them when they forward a message.
+func DecodeIn(storedTopic string, m *transport.Message) Decoded {
+	d := Decode(m)
+	if d.MarkedIn != storedTopic {
+		d.TopicID, d.GroupID = "", ""
+	}
 	return d
 }
 
@@ -203,6 +215,8 @@ func (p *parsed) read(name, value string) {
 		p.TopicID = value
 	case propGroupID:
 		p.GroupID = value
+	case propMarkedIn:
+		p.MarkedIn = value
 	case propHeaders:
 		p.headers = unescape(value)
 	case propSpilled:

@@ -36,6 +36,7 @@ const (
 	propExpiresAt = "ANYMQ_EXPIRES_AT"
 	propTopicID   = "ANYMQ_TOPIC_ID"
 	propGroupID   = "ANYMQ_GROUP_ID"
+	propMarkedIn  = "ANYMQ_MARKED_IN"
 	propID        = "ANYMQ_ID"
 	propKey       = "ANYMQ_KEY"
 	propHeaders   = "ANYMQ_HEADERS"

@@ -35,6 +35,8 @@ type Record struct {
 	// Deleted marks one whose objects are being removed.
 	Deleted bool `json:"deleted,omitempty"`
 
+	// Created is when a topic got its ID, in Unix milliseconds.
+	Created int64 `json:"created,omitempty"`
 	// Queues counts a topic's queues on each broker.
 	Queues map[string]int `json:"queues,omitempty"`
 	// Log says that a topic is meant for Pull consumers.
