@@ -32,8 +32,10 @@ func (b *backend) Declare(ctx context.Context, t api.Topology) error {
 		}
 	}
 	for _, want := range t.Groups {
+		// Every try has the same IDs, so that it finds what the last one created.
+		ids := new(table[string])
 		err := b.declare(ctx, b.names.GroupRecord(want.Name), func(ctx context.Context, s survey, locked bool) error {
-			return b.declareGroup(ctx, s, want, locked)
+			return b.declareGroup(ctx, s, want, ids, locked)
 		})
 		if b.group(want.Name).void(); err != nil {
 			return fmt.Errorf("declaring group %q: %w", want.Name, err)
@@ -152,14 +154,16 @@ func (b *backend) planTopic(s survey, want api.Topic, actual []transport.Placeme
 	return next, have == nil || have.Log != next.Log || !maps.Equal(have.Queues, next.Queues)
 }
 
-func (b *backend) declareGroup(ctx context.Context, s survey, want api.Group, locked bool) error {
+// declareGroup takes new IDs from ids: a subscription's by its topic, and the
+// group's by no name.
+func (b *backend) declareGroup(ctx context.Context, s survey, want api.Group, ids *table[string], locked bool) error {
 	g := &group{name: want.Name, names: b.names}
 	var have api.Group
 	if r := s.current(); r != nil {
 		g.Record, have = *r, r.Group(want.Name)
 		g.Subscriptions = slices.Clone(g.Subscriptions)
 	} else {
-		g.ID, g.Kind = format.NewID(), kindOf(want)
+		g.ID, g.Kind = ids.get("", format.NewID), kindOf(want)
 	}
 	merged, err := driver.MergeGroup(have, want)
 	if err != nil {
@@ -175,7 +179,7 @@ func (b *backend) declareGroup(ctx context.Context, s survey, want api.Group, lo
 		}
 	}
 	for _, sub := range wider {
-		if err := b.subscribe(ctx, g, sub); err != nil {
+		if err := b.subscribe(ctx, g, sub, ids.get(sub.Topic, format.NewID)); err != nil {
 			return err
 		}
 	}
@@ -215,7 +219,7 @@ func widened(have, merged api.Group) []api.Subscription {
 
 // subscribe adds a rule that starts at the end of the topic. The record holds
 // that place, because the broker saves offsets only now and then.
-func (b *backend) subscribe(ctx context.Context, g *group, want api.Subscription) error {
+func (b *backend) subscribe(ctx context.Context, g *group, want api.Subscription, newID string) error {
 	i, found := slices.BinarySearchFunc(g.Subscriptions, want.Topic, func(s format.Subscription, topic string) int {
 		return cmp.Compare(s.Topic, topic)
 	})
@@ -232,7 +236,7 @@ func (b *backend) subscribe(ctx context.Context, g *group, want api.Subscription
 			return err
 		}
 		if !found {
-			sub.ID = format.NewID()
+			sub.ID = newID
 		}
 	}
 	sub.Rules = append(slices.Clip(sub.Rules), rule)

@@ -17,9 +17,9 @@ import (
 
 // objects lists the namespace's topics and groups in the first broker.
 func (f *fixture) objects() []string {
-	names, err := f.broker().Topics(f.ctx)
+	names, err := retried(f.ctx, f.tasks, f.broker().Topics)
 	require.NoError(f, err)
-	groups, err := f.broker().Groups(f.ctx)
+	groups, err := retried(f.ctx, f.tasks, f.broker().Groups)
 	require.NoError(f, err)
 	for _, g := range groups {
 		names = append(names, g.Name)

@@ -1,0 +1,48 @@
+package rocketmq
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/rocketmq/internal/transport"
+)
+
+// listing is a cluster that lists other brokers than it has.
+type listing struct {
+	transport.Cluster
+	brokers []transport.Broker
+}
+
+func (l listing) Brokers(context.Context) []transport.Broker { return l.brokers }
+
+// busyBroker refuses the first writes of a group's record.
+type busyBroker struct {
+	transport.Broker
+	refusals int
+}
+
+func (b *busyBroker) PutGroup(ctx context.Context, g transport.Group) error {
+	if strings.HasSuffix(g.Name, "%%group") && b.refusals > 0 {
+		b.refusals--
+		return fmt.Errorf("%w: %w", api.ErrUnavailable, transport.ErrBusy)
+	}
+	return b.Broker.PutGroup(ctx, g)
+}
+
+func TestDeclareReusesItsWorkOnABusyBroker(t *testing.T) {
+	f := shared(t)
+	c, busy := f.another(), &busyBroker{Broker: f.broker(), refusals: 2}
+	c.cluster = listing{c.cluster, []transport.Broker{busy}}
+	c.subscribe(plain, "t")
+	assert.Zero(t, busy.refusals)
+	own := slices.DeleteFunc(f.objects(), func(name string) bool { return !f.names.OfGroup("g", name) })
+	assert.Len(t, own, 4, "a retry topic, a dead-letter topic and two groups")
+	f.send(messages("m")...)
+	assert.Equal(t, []string{"m"}, f.drain(f.consume("g"), 1))
+}
