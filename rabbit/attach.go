@@ -44,7 +44,8 @@ func (b *broker) attach(cfg driver.Config) error {
 }
 
 func (b *broker) caveats() []string {
-	dead := fmt.Sprintf("dead letters go to the queue GROUP%s, which must exist; while another process lists them, they are hidden", b.deadSuffix)
+	dead := fmt.Sprintf("dead letters go to the queue GROUP%s, which must exist; while another process lists them, they are hidden; "+
+		"each listing counts as a delivery of them all, so it must be a classic queue or have no delivery limit, or listing deletes them", b.deadSuffix)
 	if b.deadSuffix == "" {
 		dead = "dead letters are rejected: they go to the queue's dead-letter exchange, without their cause, or are lost if it has none"
 	}

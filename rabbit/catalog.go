@@ -23,6 +23,9 @@ const headerRevision = "anymq-revision"
 // format, and never changes once it is shared.
 type catalog struct {
 	Version int `json:"v"`
+	// WriteVersion is the format that a client must know to change the catalog, if
+	// that is later than the one it needs to read it.
+	WriteVersion int `json:"write_v,omitempty"`
 	// Revision rises with each record. It follows the clock, so that it also
 	// rises when a namespace is removed and used again.
 	Revision int64 `json:"revision"`
@@ -53,13 +56,16 @@ const (
 	pullGroup    groupKind = "pull"
 )
 
+func (k groupKind) known() bool { return k == plainGroup || k == orderedGroup || k == pullGroup }
+
 type groupRecord struct {
 	Kind       groupKind `json:"kind"`
 	Generation string    `json:"generation"`
 	// Tags holds the subscriptions by topic; no tags means all.
 	Tags map[string][]string `json:"subscriptions,omitempty"`
 	// Queues says for how many queues of each topic an ordered or Pull group has
-	// objects. They outlast a subscription, as a plain group's backlog does.
+	// objects. They outlast a subscription and its topic, as a plain group's backlog
+	// does, so a topic that was declared again may have fewer.
 	Queues map[string]int `json:"queues,omitempty"`
 }
 
@@ -154,7 +160,7 @@ func (t topology) with(want api.Topology) (topology, error) {
 		t.setGroup(merged)
 	}
 	for name, r := range t.Groups {
-		if r.Kind == plainGroup {
+		if r.Kind == plainGroup || !r.Kind.known() {
 			continue
 		}
 		if r.Queues == nil {
@@ -164,7 +170,7 @@ func (t topology) with(want api.Topology) (topology, error) {
 		for topic := range r.Tags {
 			record := t.Topics[topic]
 			record.Log = record.Log || r.Kind == pullGroup
-			t.Topics[topic], r.Queues[topic] = record, record.Queues
+			t.Topics[topic], r.Queues[topic] = record, max(r.Queues[topic], record.Queues)
 		}
 	}
 	return t, nil
@@ -223,6 +229,14 @@ func (c *catalog) entry(stream string) (entry, error) {
 	return e, nil
 }
 
+// checkWritable refuses a catalog of which a rewrite would drop a part.
+func (c *catalog) checkWritable() error {
+	if c.WriteVersion > formatVersion {
+		return fmt.Errorf("%w: only a later version of anymq can change this namespace, whose catalog has format %d", api.ErrInvalid, c.WriteVersion)
+	}
+	return nil
+}
+
 func decodeCatalog(stream string, body []byte) (*catalog, error) {
 	c := &catalog{}
 	if err := decodeRecord(stream, body, c); err != nil {
@@ -254,7 +268,7 @@ func (t topology) sound() bool {
 				return false
 			}
 		}
-		if r.Kind != plainGroup && r.Kind != orderedGroup && r.Kind != pullGroup {
+		if r.Kind == "" {
 			return false
 		}
 	}

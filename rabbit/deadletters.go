@@ -3,8 +3,10 @@ package rabbit
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -47,7 +49,7 @@ func (b *broker) DeadLetters(ctx context.Context, name string, visit func(*api.D
 		copies = &spool{}
 		return b.passOver(ctx, s, g, func(round []amqp.Delivery) error {
 			for i := range round {
-				if err := copies.add(fingerprint(&round[i]), b.decodeDead(&round[i], name)); err != nil {
+				if err := copies.add(letterFingerprint(&round[i]), b.decodeDead(&round[i], name)); err != nil {
 					return err
 				}
 			}
@@ -80,8 +82,25 @@ func (b *broker) DeadLetters(ctx context.Context, name string, visit func(*api.D
 	}
 	return b.exclusively(ctx, b.names.lock("dead", name), func(ctx context.Context, s *session) error {
 		seen := map[string]int{}
+		for key := range actions { // an earlier try may have spent some
+			actions[key] = slices.DeleteFunc(actions[key], func(a driver.DeadAction) bool { return a == driver.Keep })
+		}
 		return b.passOver(ctx, s, g, func(round []amqp.Delivery) error { return b.act(ctx, g, round, actions, seen) })
 	})
+}
+
+// letterFingerprint covers all that a visitor can tell two letters apart by, since
+// a foreign one may have no ID.
+func letterFingerprint(d *amqp.Delivery) string {
+	headers := amqp.Table{}
+	maps.Copy(headers, d.Headers)
+	delete(headers, headerDeliveryCount)
+	delete(headers, headerAcquiredCount)
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%q %d %d %#v", []string{
+		fingerprint(d), d.Exchange, d.RoutingKey, d.ContentType, d.ContentEncoding, d.CorrelationId, d.ReplyTo, d.Type, d.UserId, d.AppId,
+	}, d.Priority, d.Timestamp.Unix(), headers)
+	return string(sum.Sum(nil)[:16])
 }
 
 func (b *broker) decodeDead(d *amqp.Delivery, group string) *api.DeadLetter {
@@ -189,7 +208,7 @@ func (b *broker) act(ctx context.Context, g group, round []amqp.Delivery, action
 	var letters, redriven []chosen
 	parcels := make([]parcel, 0, len(round))
 	for i := range round {
-		key := fingerprint(&round[i])
+		key := letterFingerprint(&round[i])
 		if seen[key] >= len(actions[key]) {
 			continue
 		}
@@ -213,9 +232,14 @@ func (b *broker) act(ctx context.Context, g group, round []amqp.Delivery, action
 		}
 	}
 	for _, letter := range letters {
-		if *letter.action == driver.Discard {
-			failure = cmp.Or(letter.Ack(false), failure)
+		if *letter.action != driver.Discard {
+			continue
 		}
+		err := letter.Ack(false)
+		if err == nil && letter.Headers[headerSentAt] == nil {
+			*letter.action = driver.Keep // a repeat could take its identical twin
+		}
+		failure = cmp.Or(err, failure)
 	}
 	return failure
 }
@@ -229,6 +253,9 @@ func (b *broker) wrapRedrive(p *parcel, g group, d *amqp.Delivery) {
 	setTime(p.msg.Headers, headerSentAt, p.msg.Timestamp)
 	queues := b.backlogQueues(g)
 	if count := g.Queues[m.Topic]; count > 0 {
+		if topic, ok := g.topics[m.Topic]; ok {
+			count = min(count, topic.Queues)
+		}
 		queues = []string{b.names.ordered(g.name, api.Queue{Topic: m.Topic, ID: strconv.Itoa(queueOfSlot(b.slots.slot(m.Key), count))})}
 	}
 	p.addressTo(g, slices.Concat(queues, []string{""})[0])

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -89,4 +90,22 @@ func TestALargeListingOverflowsToAFile(t *testing.T) {
 		require.NoError(t, s.add("", d))
 	}
 	assert.Nil(t, s.items[len(letters)-1].letter)
+}
+
+func TestForeignLettersWithOneBodyAreToldApart(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g"})
+	raw := r.raw()
+	for _, tenant := range []string{"kept", "discarded"} {
+		r.publishRaw(raw, "", r.names.dead("g"), amqp.Publishing{Body: []byte("same"), Headers: amqp.Table{"tenant": tenant}})
+	}
+	require.NoError(t, r.DeadLetters(r.ctx, "g", func(d *api.DeadLetter) driver.DeadAction {
+		if d.Headers["tenant"] == "kept" {
+			return driver.Keep
+		}
+		return driver.Discard
+	}))
+	left := r.deadLetters("g", driver.Keep)
+	require.Len(t, left, 1)
+	assert.Equal(t, "kept", left[0].Headers["tenant"])
 }

@@ -1,10 +1,13 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
@@ -42,6 +45,9 @@ func (e *editor) declare(ctx context.Context, want api.Topology) error {
 		}
 	}
 	next, err := e.now.with(want)
+	if err == nil && next.equal(e.now.topology) && e.now.checkWritable() != nil {
+		return nil // repairs are left to those who know the whole layout
+	}
 	// Declaring what exists publishes nothing, so it works during an alarm.
 	if err != nil || !next.equal(e.now.topology) || e.unfinished() {
 		if err := e.catchUp(ctx); err != nil {
@@ -61,7 +67,11 @@ func (e *editor) declare(ctx context.Context, want api.Topology) error {
 	if err := e.store(catalog{topology: e.now.topology, Creating: &next}); err != nil {
 		return err
 	}
-	return e.finishCreating(named)
+	undo, err := e.finishCreating(named)
+	if undo != nil && (lasting(err) != nil || missing(err)) {
+		return cmp.Or(undo(), err)
+	}
+	return err
 }
 
 // open reads the catalog without writing, and reports whether its stream exists.
@@ -76,24 +86,49 @@ func (e *editor) open(ctx context.Context) (found bool, err error) {
 	if err := e.session.create(e.names.foundation().all()...); err != nil {
 		return true, err
 	}
-	return true, e.read(ctx, false)
+	return true, e.read(ctx)
 }
 
-func (e *editor) read(ctx context.Context, exact bool) error {
-	stream := e.names.catalog()
-	d, err := e.session.readRegister(ctx, stream, exact, e.append)
+func (e *editor) read(ctx context.Context) error {
+	d, err := e.session.readRegister(ctx, e.names.catalog(), false, e.append)
 	if err != nil || d == nil {
 		return err
 	}
-	if known, _ := e.catalogs.current(); d.Headers[headerRevision] == any(known.Revision) {
-		e.now = known
-	} else if e.now, err = decodeCatalog(stream, d.Body); err != nil {
+	if err := e.load(d); err != nil {
 		return err
 	}
-	if !exact {
-		e.now = e.catalogs.offer(e.now)
-	}
+	e.now = e.catalogs.offer(e.now)
 	return nil
+}
+
+// readToChange reads the catalog exactly. That takes a marker, which retention
+// counts, so it writes the catalog again once many follow it.
+func (e *editor) readToChange(ctx context.Context) error {
+	if err := e.now.checkWritable(); err != nil {
+		return err
+	}
+	t, err := e.session.fenceTail(ctx, e.names.catalog(), e.append)
+	if err != nil {
+		return err
+	}
+	d, err := e.session.value(ctx, e.names.catalog(), t)
+	if err != nil || d == nil {
+		return err
+	}
+	if err := e.load(d); err != nil {
+		return err
+	}
+	if err := e.now.checkWritable(); err != nil || t.end-offsetOf(d) <= maxFences {
+		return err
+	}
+	return e.store(*e.now)
+}
+
+func (e *editor) load(d *amqp.Delivery) (err error) {
+	if e.now, _ = e.catalogs.current(); d.Headers[headerRevision] != any(e.now.Revision) {
+		e.now, err = decodeCatalog(e.names.catalog(), d.Body)
+	}
+	return err
 }
 
 func (e *editor) append(_ context.Context, record entry) error {
@@ -104,19 +139,17 @@ func (e *editor) unfinished() bool { return e.now.Creating != nil || e.now.Remov
 
 // catchUp reads the catalog exactly, and finishes what a dead client began.
 func (e *editor) catchUp(ctx context.Context) error {
-	if err := e.read(ctx, true); err != nil {
+	if err := e.readToChange(ctx); err != nil {
 		return err
 	}
 	switch {
 	case e.now.Removing != nil:
 		return e.finishRemoving()
 	case e.now.Creating != nil:
-		err := e.finishCreating(func(object) bool { return false })
-		if err != nil && !e.unfinished() {
-			e.logger.Warn("anymq: dropped another client's unfinished declaration", "error", err)
-			return nil
+		// It is never undone, since messages may have taken its routes.
+		if _, err := e.finishCreating(func(object) bool { return false }); err != nil {
+			return fmt.Errorf("finishing an earlier declaration: %w", err)
 		}
-		return err
 	}
 	return nil
 }
@@ -161,57 +194,57 @@ func (e *editor) store(c catalog) error {
 }
 
 // finishCreating makes the objects of the catalog's intent, and any that also
-// selects. If the broker refuses one, it undoes the others and drops the intent.
-func (e *editor) finishCreating(also func(object) bool) error {
+// selects. If it fails before it has moved a route, it returns a way back.
+func (e *editor) finishCreating(also func(object) bool) (undo func() error, err error) {
 	before, after := e.names.layoutOf(e.now.topology), e.names.layoutOf(*e.now.Creating)
-	outdated := before.pick(func(o object) bool { return !after.has(o) })
-	made, err := e.build(after.pick(func(o object) bool { return !before.has(o) || also(o) }), outdated, before)
-	if err == nil {
-		return e.store(catalog{topology: *e.now.Creating})
+	objects := after.pick(func(o object) bool { return !before.has(o) || also(o) })
+	slots, _ := slices.BinarySearchFunc(objects, slotBinding, func(o object, k objectKind) int { return int(o.kind - k) })
+	if made, err := e.build(objects[:slots], before); err != nil {
+		return func() error { return e.abandon(made) }, err
 	}
-	if lasting(err) == nil && !missing(err) {
-		return err
+	outdated := before.pick(func(o object) bool { return !after.has(o) && o.kind != queueObject && o.kind != streamObject })
+	if err := e.session.destroy(outdated...); err != nil {
+		return nil, err
 	}
-	// What cannot be undone, for want of a permission, does no harm.
-	_ = e.session.destroy(made...)
-	_ = e.session.create(outdated...)
-	if err := e.store(catalog{topology: e.now.topology}); err != nil {
-		return err
+	if err := e.session.create(objects[slots:]...); err != nil {
+		return nil, err
 	}
-	return err
+	return nil, e.store(catalog{topology: *e.now.Creating})
 }
 
-// build creates objects and removes outdated bindings, and returns what it made
-// that was not there before.
-func (e *editor) build(objects, outdated []object, before *layout) (made []object, err error) {
+// build creates objects, and returns those that before lacks.
+func (e *editor) build(objects []object, before *layout) (made []object, err error) {
 	var markers []entry
-	slots, _ := slices.BinarySearchFunc(objects, slotBinding, func(o object, k objectKind) int { return int(o.kind - k) })
-	create := func(objects []object) error {
-		for _, o := range objects {
-			if err := e.session.create(o); err != nil {
-				return err
-			}
-			if before.has(o) {
+	for _, o := range objects {
+		if err := e.session.create(o); err != nil {
+			return made, err
+		}
+		if before.has(o) {
+			continue
+		}
+		made = append(made, o)
+		if o.kind == streamObject {
+			markers = append(markers, newMarker(o.name))
+		}
+	}
+	return made, e.session.write(e.names.router(), markers...)
+}
+
+// abandon drops the intent, and removes what was made for it unless that may hold
+// messages. What stays, for that or for want of a permission, does no harm.
+func (e *editor) abandon(made []object) error {
+	for _, o := range slices.Backward(made) {
+		if o.kind == streamObject {
+			continue // its count lags
+		}
+		if o.kind == queueObject {
+			if q, err := e.session.inspect(o.name); err != nil || q.Messages+q.Consumers > 0 {
 				continue
 			}
-			made = append(made, o)
-			if o.kind == streamObject {
-				markers = append(markers, newMarker(o.name))
-			}
 		}
-		return nil
+		_ = e.session.destroy(o)
 	}
-	if err := create(objects[:slots]); err != nil {
-		return made, err
-	}
-	if err := e.session.write(e.names.router(), markers...); err != nil {
-		return made, err
-	}
-	if err := e.session.destroy(outdated...); err != nil {
-		return made, err
-	}
-	err = create(objects[slots:])
-	return made, err
+	return e.store(catalog{topology: e.now.topology})
 }
 
 // Remove implements [driver.Broker].

@@ -3,6 +3,7 @@ package rabbit
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
@@ -15,7 +16,8 @@ type group struct {
 	name string
 	spec api.Group
 	// inbox is the exchange that leads to its queues by their names.
-	inbox string
+	inbox  string
+	topics map[string]topicRecord
 }
 
 func (b *broker) findGroup(ctx context.Context, name string) (group, error) {
@@ -36,7 +38,10 @@ func (b *broker) groupIn(c *catalog, name string) (group, error) {
 	if !ok {
 		return group{}, unknownGroup(name, nil)
 	}
-	return group{groupRecord: r, name: name, spec: c.group(name), inbox: b.names.inbox(name, r.Generation)}, nil
+	if !r.Kind.known() {
+		return group{}, fmt.Errorf("%w: group %q is of kind %q, which needs a later version of anymq", api.ErrInvalid, name, r.Kind)
+	}
+	return group{groupRecord: r, name: name, spec: c.group(name), inbox: b.names.inbox(name, r.Generation), topics: c.Topics}, nil
 }
 
 // backlogQueues names the queues that hold a plain or ordered group's messages.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -175,7 +176,7 @@ func (n names) layoutOf(t topology) *layout {
 	ordered := map[string]bool{}
 	for name, r := range t.Groups {
 		l.groupName = name
-		l.addGroup(name, r)
+		l.addGroup(name, r, t.Topics)
 		for topic := range r.Tags {
 			ordered[topic] = ordered[topic] || r.Kind == orderedGroup
 		}
@@ -207,7 +208,7 @@ func (l *layout) addSlots(topic string, r topicRecord) {
 	}
 }
 
-func (l *layout) addGroup(group string, r groupRecord) {
+func (l *layout) addGroup(group string, r groupRecord, topics map[string]topicRecord) {
 	inbox := l.inbox(group, r.Generation)
 	addToInbox := func(queue string) {
 		l.addQueue(queue, quorumArgs())
@@ -235,7 +236,8 @@ func (l *layout) addGroup(group string, r groupRecord) {
 		addToInbox(queue)
 		// A new owner gets nothing until the broker has taken back the last one's.
 		l.objects[objectID{kind: queueObject, name: queue}].args[amqp.SingleActiveConsumerArg] = true
-		if tags, subscribed := r.Tags[q.Topic]; subscribed {
+		number, _ := strconv.Atoi(q.ID)
+		if tags, subscribed := r.Tags[q.Topic]; subscribed && number < topics[q.Topic].Queues {
 			l.subscribe(queue, l.queue(q), q.Topic, tags)
 		}
 	}

@@ -19,7 +19,7 @@ type offsetRecord struct {
 
 const (
 	noOffset = -1
-	// maxFences is how many markers may follow an offset before it is written again.
+	// maxFences is how many markers may follow a record before it is written again.
 	maxFences = 64
 )
 

@@ -145,6 +145,27 @@ func (s *orderedSource) active() bool {
 	return s.run > 0 && (s.callers > 0 || s.window > 0 || len(s.leases) > 0 || time.Since(s.lastCall) < dormantAfter)
 }
 
+// drain stops all leasing and waits for the leases that are out, so that the next
+// owner does not start on a key that is still being handled.
+func (s *orderedSource) drain(ctx context.Context) {
+	for busy := true; busy; {
+		busy = false
+		s.mu.Lock()
+		for _, l := range s.lanes {
+			l.leaving = true
+			busy = busy || l.out > 0 && l.in.alive()
+		}
+		s.mu.Unlock()
+		if busy {
+			select {
+			case <-s.bell: // for a lane's last lease, or the end of its channel
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
 // serveMembership is a member of the group while the source is active.
 func (s *orderedSource) serveMembership(ctx context.Context) error {
 	for !s.active() {
@@ -181,6 +202,7 @@ func (s *orderedSource) serveMembership(ctx context.Context) error {
 func (s *orderedSource) share(ctx context.Context, conn *link.Conn, m *membership) error {
 	ctx, cancel := within(ctx, conn.Life())
 	defer cancel()
+	defer s.drain(ctx)
 	tick := time.NewTicker(balanceEvery)
 	defer tick.Stop()
 	var keep []api.Queue

@@ -115,3 +115,17 @@ func TestATransactionSpansOrderedQueues(t *testing.T) {
 	assert.Equal(t, []string{"reply#1"}, describe(r.takeOne(r.consume("out"))))
 	r.expectNone(r.consume("g"), driver.Demand{Max: 1})
 }
+
+func TestAMemberThatCannotCountTheOthersKeepsWhatItHolds(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.send(numbered(2)...)
+	source := r.consume("g")
+	lease := r.takeOne(source)
+	_, err := r.raw().QueueDelete(r.names.members("g"), false, false, false)
+	require.NoError(t, err)
+	time.Sleep(4 * balanceEvery)
+	r.declare(api.Group{Name: "g", Ordered: true})
+	r.settle(source, ack, lease)
+	assert.Equal(t, []string{"1#1"}, describe(r.takeOne(source)))
+}
