@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/anymq/anymq/api"
@@ -106,6 +107,22 @@ func (b *backend) readForeignGroup(ctx context.Context, name string, found *fore
 		g.Subscriptions = append(g.Subscriptions, format.Subscription{Topic: sub.Topic, Rules: []format.Rule{{Tags: sub.Tags}}})
 	}
 	return g, nil
+}
+
+// including returns a foreign group that still takes all that an earlier reading
+// took. A Declare only adds, and what a consumer passes over is acked for the
+// whole group.
+func (g *group) including(earlier *group) *group {
+	wide := *g
+	wide.Subscriptions = slices.Clone(earlier.Subscriptions)
+	for _, sub := range g.Subscriptions {
+		if i := slices.IndexFunc(wide.Subscriptions, func(s format.Subscription) bool { return s.Topic == sub.Topic }); i >= 0 {
+			wide.Subscriptions[i].Rules = slices.Concat(wide.Subscriptions[i].Rules, sub.Rules)
+		} else {
+			wide.Subscriptions = append(wide.Subscriptions, sub)
+		}
+	}
+	return &wide
 }
 
 func (b *backend) brokersWithGroup(ctx context.Context, name string, brokers []transport.Broker) ([]transport.Broker, error) {

@@ -227,3 +227,16 @@ func TestAForwardedMessageIsNotPassedOver(t *testing.T) {
 	require.Equal(t, want, read)
 	assert.Equal(t, want, f.drain(f.consume("g"), len(want)))
 }
+
+func TestDeclareTakesNothingFromARunningForeignConsumer(t *testing.T) {
+	f := shared(t)
+	require.NoError(t, f.broker().PutGroup(f.ctx, transport.Group{Name: f.names.Stored("g"), Entries: []transport.Entry{
+		{Topic: f.bareTopic("t").Topic, Type: "TAG", Expression: "*"},
+		{Topic: f.bareTopic("u").Topic, Type: "TAG", Expression: "*"},
+	}}))
+	a := f.another(attached)
+	s := a.consume("g")
+	a.subscribe(plain, "t", "x")
+	a.send(api.Message{ID: "other tag", Topic: "t", Tag: "y"}, api.Message{ID: "other topic", Topic: "u"})
+	assert.ElementsMatch(t, []string{"other tag", "other topic"}, a.drain(s, 2))
+}

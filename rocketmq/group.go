@@ -118,6 +118,9 @@ func (b *backend) reread(ctx context.Context, joined *group, since time.Time) (*
 	if err == nil && g.ID != joined.ID {
 		return nil, fmt.Errorf("%w: it was deleted", unknownGroup(joined.name))
 	}
+	if err == nil && g != joined && joined.foreign != nil {
+		g = g.including(joined)
+	}
 	return g, err
 }
 

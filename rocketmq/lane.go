@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -203,7 +204,11 @@ func (s *source) match(ctx context.Context, l *lane, arrivals []arrival, since t
 	if err != nil {
 		return format.Subscription{}, err
 	}
-	sub, _ := g.feed(l.topic, l.id) // one that has ended has no rules
+	sub, wanted := g.feed(l.topic, l.id) // one that has ended has no rules
+	if !wanted && g.foreign != nil {
+		// The group's other consumers may want these, so their leases must run out.
+		return sub, fmt.Errorf("%w: group %q no longer takes %q here", api.ErrUnknownTopic, g.name, l.topic)
+	}
 	for i := range arrivals {
 		a := &arrivals[i]
 		a.dropped = !slices.ContainsFunc(sub.Rules, func(rule format.Rule) bool {
