@@ -44,12 +44,18 @@ type Report struct {
 	Slowest time.Duration
 	After   string
 	Took    time.Duration
+	// Unfinished says that the run ended early, so that Lost includes what was still on its way.
+	Unfinished bool
 }
 
 // String gives the report on one line.
 func (r Report) String() string {
-	return fmt.Sprintf("%s: %s faults=%d slowest_recovery=%.1fs (after: %s) took=%.0fs",
+	line := fmt.Sprintf("%s: %s faults=%d slowest_recovery=%.1fs (after: %s) took=%.0fs",
 		r.Broker, r.Totals, r.Faults, r.Slowest.Seconds(), cmp.Or(r.After, "nothing"), r.Took.Seconds())
+	if r.Unfinished {
+		line += " UNFINISHED: lost includes what was still on its way"
+	}
+	return line
 }
 
 // system is one producer and three consumer processes, each behind a link of its own.
@@ -93,7 +99,7 @@ func Run(ctx context.Context, program string, kind testbroker.Kind, cfg Config) 
 	defer s.run.Close()
 
 	err = s.drive(ctx)
-	s.report.Totals, s.report.Took = s.run.Totals(), time.Since(start)
+	s.report.Totals, s.report.Took, s.report.Unfinished = s.run.Totals(), time.Since(start), err != nil
 	if err == nil && s.report.Lost+s.report.Reordered > 0 {
 		err = fmt.Errorf("messages were lost or reordered: %s", s.run.Describe())
 	}
