@@ -3,12 +3,19 @@ package anymq
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"iter"
+	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/check"
 )
+
+const timePerLetter = 10 * time.Millisecond
+
+var errNoProgress = fmt.Errorf("anymq: the broker made no progress with the dead letters; a context with a deadline waits longer: %w", context.DeadlineExceeded)
 
 // DeadLetters lists a group's dead letters, oldest first, without consuming
 // them. A failure is the last element. A listing may make others of the same
@@ -58,5 +65,24 @@ func (c *Client) visitDead(ctx context.Context, group string, visit func(*api.De
 	if err := cmp.Or(check.Name("group", group, c.attached), c.usable(ctx)); err != nil {
 		return err
 	}
-	return c.broker.DeadLetters(ctx, group, visit)
+	if _, bounded := ctx.Deadline(); bounded {
+		return c.broker.DeadLetters(ctx, group, visit)
+	}
+	// The caller's own time does not count, and a backend may act on all the letters
+	// after the last visit.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	patience := callTimeout
+	watchdog := time.AfterFunc(patience, func() { cancel(errNoProgress) })
+	defer watchdog.Stop()
+	err := c.broker.DeadLetters(ctx, group, func(d *api.DeadLetter) driver.DeadAction {
+		watchdog.Stop()
+		patience += timePerLetter
+		defer watchdog.Reset(patience)
+		return visit(d)
+	})
+	if err != nil && errors.Is(context.Cause(ctx), errNoProgress) {
+		return fmt.Errorf("%w: %w", errNoProgress, err)
+	}
+	return err
 }

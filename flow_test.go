@@ -184,6 +184,29 @@ func TestStuckOrphanDoesNotStopTheConsumer(t *testing.T) {
 	})
 }
 
+func TestAStuckOrderedQueueHoldsBackNoOther(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		require.NoError(t, r.Declare(t.Context(), api.Topology{Topics: []api.Topic{{Name: "o", Queues: 16}}}))
+		r.declare(api.Group{Name: "o", Ordered: true})
+		r.fill("o", 1, 0)
+		release := make(chan struct{})
+		defer close(release)
+		var seen journal[string]
+		r.broker.set(hooks{extend: api.ErrUnavailable}) // so that the lease runs out
+		r.start(r.Push(api.PushOptions{Group: "o"}, func(_ context.Context, d *api.Delivery) error {
+			if seen.add(d.ID); d.ID == "o0" {
+				<-release
+			}
+			return nil
+		}))
+		time.Sleep(11 * time.Second)
+		r.broker.set(hooks{})
+		r.send(api.Message{Topic: "o", ID: "other", Key: "another"})
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{"o0", "other"}, seen.all())
+	})
+}
+
 // Whatever the options, handlers and interruptions, every message ends once,
 // within the limits, and an ordered group's in order.
 func TestPushAgainstAModel(t *testing.T) {

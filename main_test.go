@@ -138,7 +138,9 @@ type spy struct {
 
 type hooks struct {
 	publish func(ctx context.Context) error
+	results []error // of a Publish, by position
 	settle  func(driver.Outcome) error
+	dead    func(ctx context.Context) error
 	extend  error
 }
 
@@ -155,6 +157,12 @@ func (s *spy) get() hooks {
 }
 
 func (s *spy) Publish(ctx context.Context, ms []driver.Outgoing, done func(int, error)) {
+	if results := s.get().results; results != nil {
+		for i := range ms {
+			done(i, results[i])
+		}
+		return
+	}
 	gate := s.get().publish
 	if gate == nil {
 		s.Broker.Publish(ctx, ms, done)
@@ -170,6 +178,13 @@ func (s *spy) Publish(ctx context.Context, ms []driver.Outgoing, done func(int, 
 			done(i, err)
 		}
 	}()
+}
+
+func (s *spy) DeadLetters(ctx context.Context, group string, visit func(*api.DeadLetter) driver.DeadAction) error {
+	if err := s.Broker.DeadLetters(ctx, group, visit); err != nil || s.get().dead == nil {
+		return err
+	}
+	return s.get().dead(ctx)
 }
 
 func (s *spy) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.Source, error) {

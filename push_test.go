@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"strings"
 	"testing"
@@ -49,6 +50,7 @@ func TestEveryWayToFailDeadLetters(t *testing.T) {
 		"panic: boom":         func() error { panic(api.Reject(errBoom)) },
 		"ended its goroutine": func() error { runtime.Goexit(); return nil },
 		"<nil>":               func() error { return (*brokenError)(nil) },
+		"nil pointer":         func() error { return (*fs.PathError)(nil) },
 		"cut from 1048576":    func() error { return errors.New(strings.Repeat("é", 1<<19)) },
 		"\uFFFD":              func() error { return errors.New("\xff") },
 	} {
@@ -218,7 +220,7 @@ func TestBadPushOptionsNameTheirCause(t *testing.T) {
 			"MaxDeliveries": {Group: "g", Retry: api.Retry{MaxDeliveries: -2}},
 			"PushBatch":     {Group: "g", Batch: api.Batch{Size: 2}},
 			"CommitOn":      {Group: "g", CommitOn: []error{errBoom}},
-			"OnListening":   {Group: "g", OnListening: func() {}},
+			"OnListening":   {Group: "g", OnListening: func(context.Context) {}},
 			"no Retry":      {Broadcast: all, Retry: api.Retry{MaxDeliveries: 2}},
 		} {
 			err := r.Push(opts, ack).Run(t.Context())
@@ -303,5 +305,42 @@ func TestOrderedBatchRepeatsWhatFollowsAFailure(t *testing.T) {
 		}))
 		time.Sleep(time.Minute)
 		assert.Equal(t, []string{"o0#1 o1#1 o2#1", "o1#2", "o2#1 o3#1 o4#1"}, batches.all())
+	})
+}
+
+func TestAWrappedBatchErrorDecidesForNoNeighbour(t *testing.T) {
+	errTolerated := errors.New("tolerated")
+	for _, first := range []error{api.Reject(errBoom), errTolerated} {
+		inBubble(t, nil, func(t *testing.T, r *rig) {
+			r.fill("g", 2, 0)
+			var seen journal[string]
+			opts := api.PushOptions{Group: "g", Transacted: true, CommitOn: []error{errTolerated}, Retry: api.Retry{Backoff: []time.Duration{0}}}
+			r.start(r.PushBatch(opts, func(_ context.Context, ds []*api.Delivery) error {
+				if ds[0].Attempt == 1 {
+					return fmt.Errorf("wrapped: %w", &api.BatchError{Failed: map[int]error{0: first, 1: errBoom}})
+				}
+				for _, d := range ds {
+					seen.add(sighting(d))
+				}
+				return nil
+			}))
+			time.Sleep(time.Minute)
+			assert.ElementsMatch(t, []string{"g0#2", "g1#2"}, seen.all())
+		})
+	}
+}
+
+func TestAStopOutlastsNoListener(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		var told journal[error]
+		release := make(chan struct{})
+		defer close(release)
+		stop := r.start(r.Push(api.PushOptions{Broadcast: []api.Subscription{{Topic: "g"}}, OnListening: func(ctx context.Context) {
+			<-ctx.Done()
+			told.add(ctx.Err())
+			<-release
+		}}, ack))
+		stop()
+		assert.Equal(t, []error{context.Canceled}, told.all())
 	})
 }

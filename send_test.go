@@ -153,3 +153,17 @@ func TestLargeBatchTimesOutOnlyWhenTheBrokerStalls(t *testing.T) {
 		})
 	}
 }
+
+func TestCallbacksThatSendAgainDoNotDeadlock(t *testing.T) {
+	inBubble(t, &anymq.Options{SendWindow: 1}, func(t *testing.T, r *rig) {
+		var confirmed journal[error]
+		count := func(_ string, err error) { confirmed.add(err) }
+		require.NoError(t, r.SendAsync(t.Context(), api.Message{Topic: "g"}, func(string, error) {
+			for range 3 {
+				assert.NoError(t, r.SendAsync(t.Context(), api.Message{Topic: "g"}, count))
+			}
+		}))
+		time.Sleep(time.Minute)
+		assert.Equal(t, make([]error, 3), confirmed.all())
+	})
+}

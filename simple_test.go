@@ -140,3 +140,40 @@ func TestTransactedHandlerIsNotAckedUntilItsSendsAreConfirmed(t *testing.T) {
 		assert.Equal(t, 1, sent)
 	})
 }
+
+func TestCloseDoesNotWaitForABlockedCommit(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		r.fill("g", 1, 0)
+		c := r.simple(api.SimpleOptions{Group: "g"})
+		d := r.receive(c, 1)[0]
+		r.broker.set(slowBroker(time.Hour))
+		ended := make(chan error)
+		go func() {
+			ended <- r.Transact(t.Context(), func(tx api.Tx) error {
+				_, err := tx.Send(t.Context(), api.Message{Topic: "g"})
+				return errors.Join(err, tx.Ack(t.Context(), d))
+			})
+		}()
+		time.Sleep(time.Second)
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_ = c.Close(ctx)
+		assert.Equal(t, time.Second, time.Since(start))
+		require.ErrorIs(t, <-ended, api.ErrUnknownOutcome)
+		backlog, _ := r.counts("g")
+		assert.Equal(t, 1, backlog)
+	})
+}
+
+func TestACommitWithAnUncertainSendIsUncertain(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		r.broker.set(hooks{results: []error{api.ErrUnavailable, api.ErrUnknownOutcome}})
+		err := r.Transact(t.Context(), func(tx api.Tx) error {
+			_, err := tx.SendBatch(t.Context(), []api.Message{{Topic: "g"}, {Topic: "g"}})
+			return err
+		})
+		require.ErrorIs(t, err, api.ErrUnknownOutcome)
+		require.NotErrorIs(t, err, api.ErrUnavailable)
+	})
+}

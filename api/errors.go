@@ -44,7 +44,7 @@ type BatchError struct {
 
 // Error gives the number of failures and the first of them.
 func (e *BatchError) Error() string {
-	if len(e.Failed) == 0 {
+	if e == nil || len(e.Failed) == 0 {
 		return "anymq: no message of the batch failed"
 	}
 	first := slices.Min(slices.Collect(maps.Keys(e.Failed)))
@@ -53,6 +53,9 @@ func (e *BatchError) Error() string {
 
 // Unwrap returns the failures in batch order.
 func (e *BatchError) Unwrap() []error {
+	if e == nil {
+		return nil
+	}
 	errs := make([]error, 0, len(e.Failed))
 	for _, i := range slices.Sorted(maps.Keys(e.Failed)) {
 		if err := e.Failed[i]; err != nil {

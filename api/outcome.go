@@ -52,13 +52,14 @@ type Outcome struct {
 }
 
 // OutcomeOf reads a handler's result, through any wrapping. If it holds several
-// requests, the outermost counts.
+// requests, the outermost counts. One inside a [*BatchError] does not, since it
+// is about a single message of a batch.
 func OutcomeOf(err error) Outcome {
 	if err == nil {
 		return Outcome{Action: ActionAck}
 	}
-	if asked, ok := errors.AsType[*outcomeError](err); ok {
-		return asked.outcome
+	if asked, ok := errors.AsType[request](err); ok {
+		return asked.request()
 	}
 	return Outcome{Action: ActionRetry}
 }
@@ -75,6 +76,15 @@ func RetryAfter(d time.Duration, cause error) error {
 func Reject(cause error) error {
 	return &outcomeError{Outcome{Action: ActionReject}, cause}
 }
+
+type request interface {
+	error
+	request() Outcome
+}
+
+func (e *outcomeError) request() Outcome { return e.outcome }
+
+func (*BatchError) request() Outcome { return Outcome{Action: ActionRetry} }
 
 type outcomeError struct {
 	outcome Outcome

@@ -73,7 +73,8 @@ type PullConsumer interface {
 	Assigned() []Queue
 	// Seek moves an assigned queue, and drops what was read ahead of it.
 	Seek(ctx context.Context, q Queue, to Position) error
-	// Pause keeps the queues' records out of Poll until Resume.
+	// Pause keeps the given queues' records out of Poll until Resume. To pause
+	// them all, pass Assigned.
 	Pause(queues ...Queue) error
 	// Resume undoes Pause.
 	Resume(queues ...Queue) error
@@ -83,9 +84,11 @@ type PullConsumer interface {
 	// Positions returns, for each assigned queue, the offset after all that Poll
 	// has returned: what to commit or store once those records are processed.
 	Positions() Offsets
-	// Commit stores offsets in the broker; nil stands for Positions. A queue that
-	// the group has given to another member gives [ErrLeaseLost].
-	Commit(ctx context.Context, offsets Offsets) error
+	// Commit stores Positions in the broker. A queue that the group has given to
+	// another member gives [ErrLeaseLost]; the others are still stored.
+	Commit(ctx context.Context) error
+	// CommitOffsets is Commit for the given offsets alone, if there are any.
+	CommitOffsets(ctx context.Context, offsets Offsets) error
 	// Committed reads the group's stored offsets, for all its queues if none is
 	// given. A queue with no offset is left out.
 	Committed(ctx context.Context, queues ...Queue) (Offsets, error)

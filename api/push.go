@@ -54,7 +54,8 @@ type PushOptions struct {
 	Broadcast []Subscription
 	// OnListening is called when a broadcast starts listening, and again after
 	// any gap in which it may have missed messages, before any later handler.
-	OnListening func()
+	// ctx ends when the consumer stops.
+	OnListening func(ctx context.Context)
 
 	// Name shows in logs and in the broker's own tools.
 	Name string

@@ -28,7 +28,7 @@ func aDeletedGroupLeavesNothing(f *fixture) {
 	f.send("waiting")
 	consumer, queues := f.pullAll(f.client, api.PullOptions{})
 	f.poll(consumer, 2)
-	require.NoError(f, errors.Join(consumer.Commit(f.ctx, nil), consumer.Close(f.ctx)))
+	require.NoError(f, errors.Join(consumer.Commit(f.ctx), consumer.Close(f.ctx)))
 
 	f.deleteGroups(billing, audit)
 	f.deleteGroups(billing, "never-declared")
@@ -145,7 +145,7 @@ func statsGiveAPullGroupsLag(f *fixture) {
 	f.awaitStats(audit, 10, 0, 0, 0)
 	consumer, _ := f.pullAll(f.client, api.PullOptions{})
 	f.poll(consumer, 6)
-	require.NoError(f, consumer.Commit(f.ctx, nil))
+	require.NoError(f, consumer.Commit(f.ctx))
 	f.awaitStats(audit, 4, 0, 0, 0)
 }
 

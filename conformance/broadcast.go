@@ -17,7 +17,7 @@ func (f *fixture) listen(client *anymq.Client, handler api.Handler, tags ...stri
 	listening := &list[time.Time]{}
 	m := f.push(client, api.PushOptions{
 		Broadcast:   []api.Subscription{{Topic: orders, Tags: tags}},
-		OnListening: func() { listening.add(time.Now()) },
+		OnListening: func(context.Context) { listening.add(time.Now()) },
 	}, handler)
 	listening.await(f, 1, "calls of OnListening")
 	return m, listening

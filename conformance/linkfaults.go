@@ -70,7 +70,7 @@ func callsReturnWhenTheBrokerStopsReading(f *fixture) {
 		"Declare": func() error { return client.Declare(ctx, api.Topology{Topics: []api.Topic{{Name: replies}}}) },
 		"Delete":  func() error { return client.Delete(ctx, api.Topology{Topics: []api.Topic{{Name: "other"}}}) },
 		"Reject":  func() error { return c.simple.Reject(ctx, held[0], errHandler) },
-		"Commit":  func() error { return c.pull.Commit(ctx, api.Offsets{queue: 1}) },
+		"Commit":  func() error { return c.pull.CommitOffsets(ctx, api.Offsets{queue: 1}) },
 		"Transact": func() error {
 			return client.Transact(ctx, func(tx api.Tx) error { _, err := tx.Send(ctx, order("late")); return err })
 		},
@@ -232,7 +232,7 @@ func aFailedLookUpIsNotAMissingOffset(f *fixture) {
 	ids := f.sendKeyed(1, 10)
 	first, queues := f.pullAll(f.client, api.PullOptions{})
 	f.poll(first, 4)
-	require.NoError(f, first.Commit(f.ctx, nil))
+	require.NoError(f, first.Commit(f.ctx))
 
 	client, link := f.openLinked(anymq.Options{})
 	second := f.pull(client, api.PullOptions{Manual: true, Start: api.Last()})

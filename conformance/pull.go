@@ -221,7 +221,7 @@ func aCommitIsStoredInTheBroker(f *fixture) {
 	first, queues := f.pullAll(client, api.PullOptions{})
 	assert.Empty(f, f.committed(first, queues...), "a queue with no offset is left out")
 	records := f.poll(first, 4)
-	require.NoError(f, first.Commit(f.ctx, nil))
+	require.NoError(f, first.Commit(f.ctx))
 	f.poll(first, 3)
 	crash()
 
@@ -239,7 +239,7 @@ func aCommitCanNameAnyOffset(f *fixture) {
 	// The last is the very first offset, which must not be taken for none.
 	for _, to := range []int{5, 2, 4, 0} {
 		offsets := api.Offsets{queues[0]: records[to].Offset}
-		require.NoError(f, consumer.Commit(f.ctx, offsets))
+		require.NoError(f, consumer.CommitOffsets(f.ctx, offsets))
 		assert.Equal(f, offsets, f.committed(observer, queues...), "the committed offset")
 	}
 	f.assignAll(observer)
@@ -251,7 +251,7 @@ func groupsKeepTheirOwnOffsets(f *fixture) {
 	ids := f.sendKeyed(8, 2)
 	consumer, queues := f.pullAll(f.client, api.PullOptions{})
 	f.poll(consumer, len(ids))
-	require.NoError(f, consumer.Commit(f.ctx, nil))
+	require.NoError(f, consumer.Commit(f.ctx))
 	other, _ := f.pullAll(f.client, api.PullOptions{Group: shipping})
 	assert.Empty(f, f.committed(other, queues...))
 	f.expectRecords(other, ids...)
@@ -291,7 +291,7 @@ func offsetsCanBeKeptByTheUser(f *fixture) {
 	first, _ := f.pullAll(f.client, opts)
 	done := recordIDs(f.poll(first, 11))
 	checkpoint := first.Positions()
-	assert.ErrorIs(f, first.Commit(f.ctx, nil), api.ErrInvalid, "there is no group to commit to")
+	assert.ErrorIs(f, first.Commit(f.ctx), api.ErrInvalid, "there is no group to commit to")
 	require.NoError(f, first.Close(f.ctx))
 
 	second, _ := f.pullAll(f.open(anymq.Options{}), opts)

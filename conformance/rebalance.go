@@ -46,7 +46,7 @@ func (j *journal) read(client *anymq.Client) *reader {
 		HandoverTimeout: f.timeout,
 		OnAssigned:      func(_ context.Context, queues []api.Queue) { r.own(queues, true) },
 		OnRevoked: func(ctx context.Context, queues []api.Queue) {
-			if err := r.Commit(ctx, nil); errors.Is(err, api.ErrLeaseLost) {
+			if err := r.Commit(ctx); errors.Is(err, api.ErrLeaseLost) {
 				r.lost.add(queues...)
 			} else if err != nil {
 				f.warnings.add(fmt.Sprint("the commit in OnRevoked failed: ", err))
@@ -188,7 +188,7 @@ func aFormerOwnerCannotMoveTheOffset(f *fixture) {
 	moved := second.queues()[0]
 	handedOver := f.committed(second, moved)
 	require.Positive(f, handedOver[moved], "the committed offset, from OnRevoked")
-	assert.ErrorIs(f, first.Commit(f.ctx, api.Offsets{moved: 0}), api.ErrLeaseLost)
+	assert.ErrorIs(f, first.CommitOffsets(f.ctx, api.Offsets{moved: 0}), api.ErrLeaseLost)
 	assert.Equal(f, handedOver, f.committed(second, moved))
 }
 

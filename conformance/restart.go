@@ -101,7 +101,7 @@ func aRestartNeverMovesAnOffsetForward(f *fixture) {
 	ids := f.sendKeyed(1, 10)
 	first, _ := f.pullAll(f.client, api.PullOptions{})
 	f.poll(first, 4)
-	require.NoError(f, first.Commit(f.ctx, nil))
+	require.NoError(f, first.Commit(f.ctx))
 	f.poll(first, 3)
 	f.killBroker()
 	f.restartBroker()

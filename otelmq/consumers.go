@@ -67,8 +67,12 @@ func (p pull) Poll(ctx context.Context, limit int) ([]*api.Record, error) {
 	return records, err
 }
 
-func (p pull) Commit(ctx context.Context, offsets api.Offsets) error {
-	return p.t.settle(ctx, "commit", p.group, nil, func() error { return p.PullConsumer.Commit(ctx, offsets) })
+func (p pull) Commit(ctx context.Context) error {
+	return p.t.settle(ctx, "commit", p.group, nil, func() error { return p.PullConsumer.Commit(ctx) })
+}
+
+func (p pull) CommitOffsets(ctx context.Context, offsets api.Offsets) error {
+	return p.t.settle(ctx, "commit", p.group, nil, func() error { return p.PullConsumer.CommitOffsets(ctx, offsets) })
 }
 
 // received reports a call that has returned. Its span starts only now, so that a

@@ -188,7 +188,7 @@ func TestPull(t *testing.T) {
 		time.AfterFunc(3*time.Second, func() { r.send(t.Context(), api.Message{Topic: "a"}) })
 		records, err := consumer.Poll(t.Context(), 9)
 		require.NoError(t, err)
-		require.NoError(t, consumer.Commit(t.Context(), nil))
+		require.NoError(t, consumer.Commit(t.Context()))
 		stopped, stop := context.WithCancel(t.Context())
 		stop()
 		_, err = consumer.Poll(stopped, 9)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -15,6 +16,8 @@ import (
 // slotBytes is how much of a message one place in the window stands for, so
 // that the window bounds memory as well as count.
 const slotBytes = 64 << 10
+
+const callbackPatience = time.Second
 
 // window bounds the asynchronous sends in flight, and tells Flush when they end.
 type window struct {
@@ -75,12 +78,24 @@ func (w *window) leave(s slot, id string, err error, done func(string, error)) {
 		return
 	}
 	go func() {
-		_ = w.callbacks.Acquire(context.Background(), 1) // fails only with its context
-		w.slots.Release(s.weight)
 		defer w.finish(s.generation, nil)
-		defer w.callbacks.Release(1)
+		if w.awaitTurn() {
+			defer w.callbacks.Release(1)
+		}
+		w.slots.Release(s.weight)
 		done(id, err)
 	}()
+}
+
+// awaitTurn lets slow callbacks hold back new sends, but not for good: the running
+// ones may themselves be waiting for a slot.
+func (w *window) awaitTurn() bool {
+	if w.callbacks.TryAcquire(1) {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), callbackPatience)
+	defer cancel()
+	return w.callbacks.Acquire(ctx, 1) == nil
 }
 
 func (w *window) finish(g *generation, unheard error) {

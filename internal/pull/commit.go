@@ -29,9 +29,19 @@ func (c *Consumer) positions() api.Offsets {
 	return offsets
 }
 
-// Commit stores offsets in the broker; nil stands for Positions. If some of the
-// queues are no longer this member's, the others are still stored.
-func (c *Consumer) Commit(ctx context.Context, offsets api.Offsets) error {
+// Commit implements [api.PullConsumer].
+func (c *Consumer) Commit(ctx context.Context) error { return c.commit(ctx, nil) }
+
+// CommitOffsets implements [api.PullConsumer].
+func (c *Consumer) CommitOffsets(ctx context.Context, offsets api.Offsets) error {
+	if offsets == nil {
+		offsets = api.Offsets{}
+	}
+	return c.commit(ctx, offsets)
+}
+
+// commit stores offsets, or the positions for nil.
+func (c *Consumer) commit(ctx context.Context, offsets api.Offsets) error {
 	if err := c.keepsOffsets(); err != nil {
 		return err
 	}

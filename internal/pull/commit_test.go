@@ -42,7 +42,7 @@ func TestAutoCommitDoesNotUndoACommit(t *testing.T) {
 		c := f.open(api.PullOptions{AutoCommit: time.Second})
 		c.poll(2)
 		c.poll(2)
-		require.NoError(t, c.Commit(t.Context(), nil))
+		require.NoError(t, c.Commit(t.Context()))
 		time.Sleep(time.Minute)
 		assert.Equal(t, api.Offsets{q0: 4}, f.committed())
 	})
@@ -54,7 +54,7 @@ func TestAutoCommitTriesAgain(t *testing.T) {
 		f.hook(hooks{commit: func(context.Context) error { return api.ErrUnknownOutcome }})
 		c := f.open(api.PullOptions{AutoCommit: time.Second})
 		c.drain()
-		assert.ErrorIs(t, c.Commit(t.Context(), nil), api.ErrUnknownOutcome)
+		assert.ErrorIs(t, c.Commit(t.Context()), api.ErrUnknownOutcome)
 		c.drain()
 		f.hook(hooks{})
 		time.Sleep(time.Minute)
@@ -80,7 +80,7 @@ func TestAFailedLookUpIsNotAMissingOffset(t *testing.T) {
 	inBubble(t, api.Topic{Queues: 1}, func(t *testing.T, f *fixture) {
 		f.send(5, api.Message{})
 		manual := f.open(api.PullOptions{Manual: true})
-		require.NoError(t, manual.Commit(t.Context(), api.Offsets{q0: 3}))
+		require.NoError(t, manual.CommitOffsets(t.Context(), api.Offsets{q0: 3}))
 		f.hook(hooks{locate: func(at driver.Place) error { return map[bool]error{true: api.ErrUnavailable}[at.Committed] }})
 
 		assert.ErrorIs(t, manual.Assign(t.Context(), q0), api.ErrUnavailable)
@@ -109,5 +109,15 @@ func TestAssignKeepsPlacesAndCommitsWhatItDrops(t *testing.T) {
 		assert.Equal(t, api.Offsets{q0: 3, q1: 3}, f.committed())
 		assert.Equal(t, []int64{3}, c.drain())
 		assert.Equal(t, api.Offsets{q1: 4}, c.Positions())
+	})
+}
+
+func TestNoOffsetsCommitNothing(t *testing.T) {
+	inBubble(t, api.Topic{Queues: 1}, func(t *testing.T, f *fixture) {
+		f.send(3, api.Message{})
+		c := f.open(api.PullOptions{})
+		c.poll(3)
+		require.NoError(t, c.CommitOffsets(t.Context(), nil))
+		assert.Empty(t, f.committed())
 	})
 }

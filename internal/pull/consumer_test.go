@@ -48,14 +48,14 @@ func TestBadCallsChangeNothing(t *testing.T) {
 		_, noOffsets := c.Committed(ctx, q0)
 		for i, err := range []error{
 			badLimit, noOffsets,
-			c.Commit(ctx, nil),
+			c.Commit(ctx),
 			c.Assign(ctx, q1, api.Queue{Topic: "t", ID: "9"}),
 			c.Assign(ctx, api.Queue{Topic: "other", ID: "0"}),
 			c.Seek(ctx, q1, api.First()),
 			c.Seek(ctx, q0, api.AtOffset(-1)),
 			c.Pause(q0, q1),
 			member.Assign(ctx, q0),
-			member.Commit(ctx, api.Offsets{q0: -1}),
+			member.CommitOffsets(ctx, api.Offsets{q0: -1}),
 		} {
 			assert.ErrorIs(t, err, api.ErrInvalid, "call %d", i)
 		}
@@ -92,7 +92,7 @@ func TestCloseWakesPollsAndRunsOnce(t *testing.T) {
 		_, queues := c.Queues(ctx, "t")
 		_, committed := c.Committed(ctx, q0)
 		for i, err := range []error{
-			<-results, <-results, queues, committed, c.Assign(ctx), c.Seek(ctx, q0, api.Last()), c.Pause(), c.Commit(ctx, nil),
+			<-results, <-results, queues, committed, c.Assign(ctx), c.Seek(ctx, q0, api.Last()), c.Pause(), c.Commit(ctx),
 		} {
 			assert.ErrorIs(t, err, api.ErrClosed, "call %d", i)
 		}

@@ -35,7 +35,7 @@ func TestHandoverWaitsForTheNextPoll(t *testing.T) {
 		record := opts.OnRevoked
 		opts.OnRevoked = func(ctx context.Context, queues []api.Queue) {
 			record(ctx, queues)
-			assert.NoError(t, a.Commit(ctx, nil))
+			assert.NoError(t, a.Commit(ctx))
 		}
 		a = f.open(opts)
 		assert.Len(t, a.drain(), 4)
@@ -67,12 +67,12 @@ func TestAMemberThatDoesNotPollLosesItsQueue(t *testing.T) {
 		assert.Equal(t, []int64{0}, b.poll(1))
 		assert.Equal(t, 30*time.Second, time.Since(start))
 		b.drain()
-		require.NoError(t, b.Commit(t.Context(), nil))
+		require.NoError(t, b.Commit(t.Context()))
 		require.NoError(t, b.Close(t.Context()))
 		synctest.Wait() // the queue is back with a, whose application has heard nothing
 
-		assert.ErrorIs(t, a.Commit(t.Context(), stale), api.ErrLeaseLost)
-		assert.ErrorIs(t, a.Commit(t.Context(), nil), api.ErrLeaseLost)
+		assert.ErrorIs(t, a.CommitOffsets(t.Context(), stale), api.ErrLeaseLost)
+		assert.ErrorIs(t, a.Commit(t.Context()), api.ErrLeaseLost)
 		assert.Equal(t, api.Offsets{q0: 1, q1: 2}, f.committed())
 		assert.Equal(t, []int64{1}, a.drain())
 		assert.Equal(t, []string{"assigned[t/0 t/1]", "lost[t/1]", "assigned[t/1]"}, told)
@@ -193,7 +193,7 @@ func TestCleanRebalancesKeepOrderAndRepeatNothing(t *testing.T) {
 				}
 				mu.Unlock()
 			}
-			assert.NoError(t, c.Commit(t.Context(), nil))
+			assert.NoError(t, c.Commit(t.Context()))
 			assert.NoError(t, c.Close(t.Context()))
 		}
 		rng := rand.New(rand.NewPCG(1, 0))

@@ -88,11 +88,36 @@ func (f *feed) due(batch api.Batch, now time.Time) bool {
 		return false
 	}
 	// An ordered queue gives no more until its run is settled, so waiting is no
-	// use. Its queue is busy only if a handler is still on a lost lease.
+	// use.
 	if f.ordered {
-		return !f.busyQueues[f.ready[0].Queue]
+		return f.passBusyQueues()
 	}
 	return len(f.ready) >= batch.Size || f.readyBytes >= batch.Bytes || now.Sub(f.ready[0].taken) >= batch.Wait
+}
+
+// passBusyQueues puts first the ready messages that can start, and reports whether
+// there are any. A queue of theirs is busy only if a handler is still on a lost lease.
+func (f *feed) passBusyQueues() bool {
+	busy := func(it *item) bool { return f.busyQueues[it.Queue] }
+	if busy(f.ready[0]) {
+		f.bringForward(0, func(it *item) bool { return !busy(it) })
+	}
+	return !busy(f.ready[0])
+}
+
+// bringForward puts the ready messages from start on that first picks before the others,
+// each in their order, and returns how many it picked.
+func (f *feed) bringForward(start int, first func(*item) bool) int {
+	var picked, others []*item
+	for _, it := range f.ready[start:] {
+		if first(it) {
+			picked = append(picked, it)
+		} else {
+			others = append(others, it)
+		}
+	}
+	copy(f.ready[start:], append(picked, others...))
+	return len(picked)
 }
 
 // job is what a worker takes from a feed.
@@ -134,16 +159,7 @@ func (f *feed) wholeRuns(count int) (handled, end int) {
 	for _, it := range f.ready[:count] {
 		taken[it.Queue] = true
 	}
-	var behind, others []*item
-	for _, it := range f.ready[count:] {
-		if taken[it.Queue] {
-			behind = append(behind, it)
-		} else {
-			others = append(others, it)
-		}
-	}
-	copy(f.ready[count:], append(behind, others...))
-	return count, count + len(behind)
+	return count, count + f.bringForward(count, func(it *item) bool { return taken[it.Queue] })
 }
 
 func (r *run) hire() *worker {

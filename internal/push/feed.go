@@ -108,9 +108,7 @@ func (r *run) afterFetch(ctx context.Context, f *feed, err error) bool {
 	case err == nil:
 	case errors.Is(err, driver.ErrGap):
 		f.log.Warn("the broadcast was interrupted, and may have missed messages")
-		if r.cfg.OnListening != nil {
-			r.cfg.OnListening()
-		}
+		r.announce()
 	case ctx.Err() == nil || r.wire.Err() != nil:
 		r.fail(describe(f, err))
 		return true
@@ -169,8 +167,7 @@ func (r *run) admit(f *feed, leases []driver.Lease) {
 			f.ordered, f.busyQueues = true, map[string]bool{}
 		}
 		if !r.suspects(f, it) {
-			f.ready = append(f.ready, it)
-			f.readyBytes += it.size
+			f.enqueue(it)
 		}
 	}
 	f.weigh(bytes, len(leases))
@@ -180,6 +177,11 @@ func (r *run) admit(f *feed, leases []driver.Lease) {
 		r.dispatch(now)
 	}
 	r.watch(f, now)
+}
+
+func (f *feed) enqueue(it *item) {
+	f.ready = append(f.ready, it)
+	f.readyBytes += it.size
 }
 
 // excess is how many ready messages the feed holds beyond limit.

@@ -92,6 +92,12 @@ func (r *run) ageQuarantine(now time.Time) {
 	if r.solo != nil && now.Sub(r.solo.started) >= quarantinePatience {
 		r.endQuarantine(now)
 	}
+	if r.isolate(); r.suspect != nil && now.Sub(r.suspect.taken) >= quarantinePatience {
+		// A stuck handler has its place, so it waits for that like any other message.
+		r.suspectFeed.enqueue(r.suspect)
+		r.suspect = nil
+		r.endQuarantine(now)
+	}
 	if !now.Before(r.waryUntil) {
 		r.waryUntil = time.Time{}
 	}

@@ -66,15 +66,15 @@ func (r *run) serve() error {
 	if err != nil && r.active.Err() == nil {
 		r.fail(err)
 	}
-	if err == nil && r.cfg.OnListening != nil {
-		r.cfg.OnListening()
-	}
 	r.mu.Lock()
 	r.feeds = feeds
 	r.stopping = r.active.Err() != nil
 	r.mu.Unlock()
 	for _, f := range feeds {
-		r.fetchers.Go(func() { r.fetch(f) })
+		r.fetchers.Go(func() {
+			r.announce()
+			r.fetch(f)
+		})
 	}
 
 	<-r.active.Done()
@@ -104,6 +104,23 @@ func (r *run) openFeeds() ([]*feed, error) {
 		feeds = append(feeds, f)
 	}
 	return feeds, nil
+}
+
+// announce calls OnListening, and waits for it for as long as the run can.
+func (r *run) announce() {
+	if r.cfg.OnListening == nil {
+		return
+	}
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		r.cfg.OnListening(r.active)
+	}()
+	select {
+	case <-returned:
+	case <-r.active.Done():
+		r.await(returned, cancelGrace, forcedGrace)
+	}
 }
 
 // fail stops the run with an error that cannot heal.

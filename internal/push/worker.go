@@ -106,13 +106,20 @@ func (w *worker) call() (result error) {
 		}
 	}()
 	if !w.cfg.batched {
-		return w.handlers.Single(ctx, settle.Deliver(&w.items[0].Lease, w.feed.Name))
+		return unwound(w.handlers.Single(ctx, settle.Deliver(&w.items[0].Lease, w.feed.Name)))
 	}
 	ds := make([]*api.Delivery, len(w.seen))
 	for n, i := range w.seen {
 		ds[n] = settle.Deliver(&w.items[i].Lease, w.feed.Name)
 	}
-	return w.handlers.Batch(ctx, ds)
+	return unwound(w.handlers.Batch(ctx, ds))
+}
+
+// unwound walks a handler's error, so that one whose Unwrap panics, as a nil
+// pointer's may, does so while that still counts as the handler's failure.
+func unwound(result error) error {
+	_ = errors.Is(result, errGoexit)
+	return result
 }
 
 // conclude turns the handler's result into the outcomes that remain to settle.

@@ -175,7 +175,14 @@ func (c *Consumer) Close(ctx context.Context) error {
 	closeSource := sync.OnceValue(func() error { return c.source.Close(ctx) })
 	defer context.AfterFunc(ctx, func() { _ = closeSource() })()
 	c.receives.Wait()
-	c.calls.Wait()
+	// It does not end a transaction's sends, so those are not waited for.
+	idle := make(chan struct{})
+	go func() { c.calls.Wait(); close(idle) }()
+	select {
+	case <-idle:
+	case <-ctx.Done():
+		_ = closeSource()
+	}
 
 	c.mu.Lock()
 	for l := range c.leases {

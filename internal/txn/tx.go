@@ -32,8 +32,14 @@ type Tx struct {
 // Begin starts a transaction.
 func Begin(producer *produce.Producer) *Tx { return &Tx{producer: producer} }
 
-// Commits reports whether a transaction whose work ended with err commits.
+// Commits reports whether a transaction whose work ended with err commits. Of a
+// batch's failures, each must allow it.
 func Commits(err error, commitOn []error) bool {
+	if batch, ok := errors.AsType[*api.BatchError](err); ok {
+		if slices.ContainsFunc(batch.Unwrap(), func(each error) bool { return !Commits(each, commitOn) }) {
+			return false
+		}
+	}
 	return err == nil || slices.ContainsFunc(commitOn, func(rule error) bool { return errors.Is(err, rule) })
 }
 
@@ -117,9 +123,10 @@ func (t *Tx) Sends() []driver.Outgoing { return produce.Outgoing(t.sends) }
 func (t *Tx) Publish(ctx context.Context) error {
 	errs := t.producer.Publish(ctx, t.sends)
 	err := cmp.Or(errs...)
-	if err != nil && slices.Contains(errs, nil) {
+	maybeSent := func(err error) bool { return err == nil || errors.Is(err, api.ErrUnknownOutcome) }
+	if err != nil && !maybeSent(err) && slices.ContainsFunc(errs, maybeSent) {
 		// The cause is only quoted: it would claim that nothing was done.
-		return fmt.Errorf("%w: the commit sent some of its messages, and one failed with: %s", api.ErrUnknownOutcome, err.Error())
+		return fmt.Errorf("%w: the commit may have sent some of its messages, and one failed with: %s", api.ErrUnknownOutcome, err.Error())
 	}
 	return err
 }

@@ -33,7 +33,7 @@ func (c consumer) run(ctx context.Context) (err error) {
 		return c.client.PushBatch(opts, c.handleBatch).Run(ctx)
 	case Broadcast:
 		opts.Group, opts.Broadcast = "", []api.Subscription{{Topic: c.Group}}
-		opts.OnListening = func() { c.report(Listening, 0, 0) }
+		opts.OnListening = func(context.Context) { c.report(Listening, 0, 0) }
 		return c.client.Push(opts, c.handle).Run(ctx)
 	case Rounds:
 		for err == nil && ctx.Err() == nil {

@@ -158,7 +158,7 @@ func TestOutageInterruptsBroadcastAndPull(t *testing.T) {
 		orders := []api.Subscription{{Topic: "orders"}}
 		mq := memtest.New(t, api.Topology{Groups: []api.Group{{Name: "audit", Pull: true, Subscriptions: orders}}}, nil)
 		var listened, lost, read atomic.Int64
-		mq.Start(mq.Push(api.PushOptions{Broadcast: orders, OnListening: func() { listened.Add(1) }},
+		mq.Start(mq.Push(api.PushOptions{Broadcast: orders, OnListening: func(context.Context) { listened.Add(1) }},
 			func(context.Context, *api.Delivery) error { return nil }))
 		consumer, err := mq.Pull(t.Context(), api.PullOptions{
 			Group: "audit", AutoCommit: time.Second, OnLost: func(context.Context, []api.Queue) { lost.Add(1) },

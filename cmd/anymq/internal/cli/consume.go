@@ -118,7 +118,7 @@ func (r *reader) consumeLog(ctx context.Context, group string) error {
 	return r.follow(ctx, consumer, nil, func(written api.Offsets) error {
 		ctx, cancel := outlive(ctx)
 		defer cancel()
-		err := consumer.Commit(ctx, written)
+		err := consumer.CommitOffsets(ctx, written)
 		if errors.Is(err, api.ErrLeaseLost) {
 			r.status.Note("a queue went to another member, which may get some messages again")
 			return nil
