@@ -29,6 +29,7 @@ func TestPrivateCluster(t *testing.T) {
 	t.Run("FlowControl", s.flowControl)
 	t.Run("OneBadMessage", s.oneBadMessage)
 	t.Run("AddedBroker", s.addedBroker)
+	t.Run("DeclaredApart", s.declaredApart)
 	t.Run("Failover", s.failover)
 }
 
@@ -207,12 +208,29 @@ func (s site) oneBadMessage(t *testing.T) {
 	assert.Equal(t, []string{"a", "b"}, f.drain(f.consume("g"), 2))
 }
 
+func (s site) without(f *fixture, node int) *fixture {
+	return f.another(func(cfg *driver.Config) { cfg.Options = map[string]string{"retired": s.Nodes()[node].Name()} })
+}
+
+func (s site) declaredApart(t *testing.T) {
+	f := connect(t, s.config(t))
+	for node := range 2 {
+		s.without(f, node).subscribe(plain, "t")
+	}
+	g := api.Group{Name: "g", Subscriptions: []api.Subscription{{Topic: "t"}}}
+	err := f.Declare(f.ctx, api.Topology{Topics: []api.Topic{{Name: "t"}}, Groups: []api.Group{g}})
+	require.ErrorIs(t, err, api.ErrInvalid)
+	assert.ErrorContains(t, err, "declared apart")
+
+	require.NoError(t, f.Remove(f.ctx, driver.Removal{Groups: []string{"g"}}))
+	f.subscribe(plain, "t")
+	f.send(messages("m")...)
+	assert.Equal(t, []string{"m"}, f.drain(f.consume("g"), 1))
+}
+
 func (s site) addedBroker(t *testing.T) {
 	f := connect(t, s.config(t))
-	without := func(n int) *fixture {
-		return f.another(func(cfg *driver.Config) { cfg.Options = map[string]string{"retired": s.Nodes()[n].Name()} })
-	}
-	before := without(1)
+	before := s.without(f, 1)
 	before.topic("t", 1)
 	before.subscribe(plain, "t")
 	source := f.consume("g")
@@ -224,7 +242,7 @@ func (s site) addedBroker(t *testing.T) {
 	assert.Equal(t, []string{"m"}, f.drain(source, 1))
 
 	// The records have spread, so the first broker can go.
-	after := without(0)
+	after := s.without(f, 0)
 	after.send(messages("n")...)
 	source = after.consume("g")
 	require.NoError(t, f.Close(f.ctx))

@@ -48,6 +48,9 @@ type survey struct {
 	latest *format.Record
 	// even says that no change was left half written.
 	even bool
+	// rival is a copy of another group of this name, with retries and dead letters
+	// of its own.
+	rival *format.Record
 }
 
 // current returns the record, or nil if there is no such topic or group.
@@ -79,7 +82,7 @@ func (b *backend) survey(ctx context.Context, name string, hurry bool) (survey, 
 		if errs[i] == nil {
 			s.live = append(s.live, brokers[i])
 		}
-		if r != nil && (s.latest == nil || r.Revision > s.latest.Revision) {
+		if r != nil && (s.latest == nil || r.Supersedes(s.latest)) {
 			s.latest = r
 		}
 	}
@@ -92,6 +95,11 @@ func (b *backend) survey(ctx context.Context, name string, hurry bool) (survey, 
 		}
 		if err == nil && s.latest != nil && slices.Contains(s.latest.Brokers, brokers[i].Name()) {
 			s.even = s.even && copies[i] != nil && copies[i].Revision == s.latest.Revision
+		}
+		if r := copies[i]; r != nil && r.Rivals(s.latest) {
+			if s.even = false; r.Kind != "" {
+				s.rival = r
+			}
 		}
 	}
 	return s, nil
@@ -229,8 +237,15 @@ func (b *backend) unlock(ctx context.Context, brokers []transport.Broker, name, 
 
 // write stores the next revision of a record on every broker that is up.
 func (s survey) write(ctx context.Context, r format.Record) error {
+	if s.rival != nil && !r.Deleted {
+		return fmt.Errorf("%w: %s was declared apart on brokers %v and %v; drain each with the other brokers retired, then delete the group and declare it again",
+			api.ErrInvalid, s.name, s.latest.Brokers, s.rival.Brokers)
+	}
 	r.Revision, r.Brokers = 1, nil
 	if s.latest != nil {
+		if err := s.latest.CheckWritable(s.name); err != nil {
+			return err
+		}
 		r.Revision = s.latest.Revision + 1
 	}
 	for _, broker := range s.live {

@@ -2,14 +2,18 @@ package rocketmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/rocketmq/internal/format"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
@@ -45,4 +49,27 @@ func TestDeclareReusesItsWorkOnABusyBroker(t *testing.T) {
 	assert.Len(t, own, 4, "a retry topic, a dead-letter topic and two groups")
 	f.send(messages("m")...)
 	assert.Equal(t, []string{"m"}, f.drain(f.consume("g"), 1))
+}
+
+func TestARecordOfALaterVersionIsUsedButNotChanged(t *testing.T) {
+	f := shared(t)
+	f.subscribe(plain, "t")
+	name := f.names.GroupRecord("g")
+	r, err := readCopy(f.ctx, f.broker(), name)
+	require.NoError(t, err)
+	put := func(version int, kind format.Kind) {
+		r.WriteVersion, r.Kind = version, kind
+		require.NoError(t, f.broker().PutGroup(f.ctx, r.Config(name)))
+	}
+	defer put(0, format.Plain)
+
+	put(2, format.Plain)
+	f.send(messages("m")...)
+	assert.Equal(t, []string{"m"}, f.drain(f.another().consume("g"), 1))
+	wider := api.Group{Name: "g", Subscriptions: []api.Subscription{{Topic: "u"}}}
+	assert.ErrorIs(t, f.Declare(f.ctx, api.Topology{Topics: []api.Topic{{Name: "u"}}, Groups: []api.Group{wider}}), errors.ErrUnsupported)
+
+	put(2, "later")
+	_, err = f.another().Consume(f.ctx, driver.ConsumeSpec{Group: "g"})
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }

@@ -7,7 +7,8 @@ import (
 )
 
 func TestTheSeedFixesTheSchedule(t *testing.T) {
-	assert.Equal(t, schedule(7, 50), schedule(7, 50))
+	first := schedule(7, 50)
+	assert.Equal(t, first, schedule(7, 50))
 	assert.NotEqual(t, schedule(7, 50), schedule(8, 50))
 }
 

@@ -27,6 +27,9 @@ const (
 
 // Record describes a topic or a group. Each of its brokers has a copy.
 type Record struct {
+	// WriteVersion is the format that a client must know to change the record, if
+	// that is later than the one it needs to read it.
+	WriteVersion int `json:"write_v,omitempty"`
 	// ID tells this topic or group from earlier ones of its name. A topic that
 	// was there before it was declared has none.
 	ID       string   `json:"id"`
@@ -143,7 +146,33 @@ func ParseRecord(config transport.Group) (*Record, error) {
 	if err := json.Unmarshal([]byte(entry.Expression), r); err != nil {
 		return nil, fmt.Errorf("%w: record %s is damaged: %w", api.ErrInvalid, config.Name, err)
 	}
+	if !slices.Contains([]Kind{"", Plain, Ordered, Pull}, r.Kind) {
+		return nil, fmt.Errorf("%w: record %s is of kind %q, which needs a newer anymq", errors.ErrUnsupported, config.Name, r.Kind)
+	}
 	return r, nil
+}
+
+// CheckWritable refuses a record of which a rewrite would drop a part.
+func (r *Record) CheckWritable(name string) error {
+	if r.WriteVersion > recordVersion {
+		return fmt.Errorf("%w: record %s has format %d, which only a newer anymq can change", errors.ErrUnsupported, name, r.WriteVersion)
+	}
+	return nil
+}
+
+// Rivals reports whether two copies are of different topics or groups of one name:
+// each was declared while the other's brokers were down.
+func (r *Record) Rivals(other *Record) bool {
+	return r.ID != other.ID && r.ID != "" && other.ID != "" && !r.Deleted && !other.Deleted
+}
+
+// Supersedes reports whether r is the copy to go by. Of rival topics that is the
+// older, which passes over no delayed message of the other.
+func (r *Record) Supersedes(other *Record) bool {
+	if r.Rivals(other) && r.Created != other.Created {
+		return r.Created < other.Created
+	}
+	return r.Revision > other.Revision
 }
 
 // The queues of a group's dead-letter topic on each broker.

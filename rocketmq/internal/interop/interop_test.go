@@ -212,7 +212,7 @@ func TestAGroupMovesBetweenTheClientsAndKeepsItsPlace(t *testing.T) {
 			got = append(got, string(r.Body))
 		}
 		require.ElementsMatch(t, want, got)
-		require.NoError(t, c.Commit(f.ctx, nil))
+		require.NoError(t, c.Commit(f.ctx))
 		require.NoError(t, c.Close(f.ctx))
 	}
 	readOurs("first")
