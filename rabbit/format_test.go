@@ -55,7 +55,7 @@ func TestStoredObjects(t *testing.T) {
 		}
 	}
 	m := membership{names: shop, group: group{name: "ledger", groupRecord: c.Groups["ledger"]}}
-	for _, lock := range []string{shop.lock("catalog"), shop.lock("dead", "billing"), m.seatLock(0), m.queueLock(api.Queue{Topic: "orders", ID: "1"})} {
+	for _, lock := range []string{shop.lock("catalog"), lockName(shop.lock("catalog"), 1), shop.lock("dead", "billing"), m.seatLock(0), m.queueLock(api.Queue{Topic: "orders", ID: "1"})} {
 		fmt.Fprintln(&lines, "lock", lock)
 	}
 	assert.Equal(t, string(fixture(t, "objects.txt")), lines.String())

@@ -150,18 +150,6 @@ func (l *layout) subscribe(queue, exchange, topic string, tags []string) {
 	shared.bind(exchangeBinding, filter, exchange, "")
 }
 
-// listenTo is subscribe for a broadcast's queue, and leaves nothing when that goes.
-func (l *layout) listenTo(queue string, sub api.Subscription) {
-	if len(sub.Tags) == 0 {
-		l.subscribe(queue, l.topic(sub.Topic), sub.Topic, nil)
-		return
-	}
-	filter := tagsBehind(queue + ":" + sub.Topic)
-	l.add(object{objectID: objectID{kind: exchangeObject, name: filter}, exchangeType: amqp.ExchangeDirect, autoDelete: true})
-	l.bind(queueBinding, queue, filter, sub.Tags...)
-	l.bind(exchangeBinding, filter, l.topic(sub.Topic), "")
-}
-
 // foundation is what a namespace has before its first topic.
 func (n names) foundation() *layout {
 	l := n.newLayout()

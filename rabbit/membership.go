@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"time"
@@ -27,17 +28,25 @@ type membership struct {
 	names names
 	group group
 	// locks loses its channel with each refusal, so presence has another.
-	locks, presence session
+	locks    locker
+	presence session
 
-	seat    int // -1 for none
-	members int
-	held    []api.Queue // sorted
-	pause   time.Duration
-	retryAt time.Time
+	seat int // -1 for none
+	// seats is how many members the broker counts, and members how many are alive.
+	seats, members int
+	census         census
+
+	held       []api.Queue // sorted
+	lockQueues map[api.Queue]string
+	pause      time.Duration
+	retryAt    time.Time
 }
 
 func (b *broker) join(conn *link.Conn, g group, label string) (*membership, error) {
-	m := &membership{names: b.names, group: g, locks: session{conn: conn}, presence: session{conn: conn}, seat: -1}
+	m := &membership{
+		names: b.names, group: g, locks: locker{session: &session{conn: conn}, broker: b}, presence: session{conn: conn},
+		seat: -1, lockQueues: map[api.Queue]string{},
+	}
 	err := m.presence.do(func(ch *link.Channel) error {
 		_, err := ch.Consume(b.names.members(g.name), label, true, false, false, false, nil)
 		return err
@@ -55,7 +64,7 @@ func (m *membership) seatLock(seat int) string {
 
 // balance takes what it can of the member's quota, and returns the queues that
 // the member should keep. The caller releases the others when it is ready.
-func (m *membership) balance(all []api.Queue) ([]api.Queue, error) {
+func (m *membership) balance(ctx context.Context, all []api.Queue) ([]api.Queue, error) {
 	if m.presence.ch.IsClosed() {
 		return nil, m.presence.ch.Wait()
 	}
@@ -63,8 +72,12 @@ func (m *membership) balance(all []api.Queue) ([]api.Queue, error) {
 	if err != nil {
 		return nil, groupError(m.group.name, err)
 	}
-	if members := max(q.Consumers, 1); members != m.members {
-		m.members, m.pause, m.retryAt = members, 0, time.Time{}
+	seats := max(q.Consumers, 1)
+	if seats > 1 {
+		m.census.take(ctx, m.locks.broker.publisher, seats, m.seatLock)
+	}
+	if members := max(seats-m.census.vacantBelow(seats, m.seat), 1); members != m.members || seats != m.seats {
+		m.seats, m.members, m.pause, m.retryAt = seats, members, 0, time.Time{}
 	}
 	mayTry := !time.Now().Before(m.retryAt)
 	if mayTry && !m.seated() {
@@ -72,23 +85,25 @@ func (m *membership) balance(all []api.Queue) ([]api.Queue, error) {
 			return nil, err
 		}
 	}
-	quota := len(all) / m.members
-	if m.seated() && m.seat < len(all)%m.members {
+	quota, rank := len(all)/m.members, max(m.seat-m.census.vacantBelow(m.seat, m.seat), 0)
+	if m.seated() && rank < len(all)%m.members {
 		quota++
 	}
 	keep := slices.DeleteFunc(slices.Clone(m.held), func(q api.Queue) bool { return !has(all, q) })
+	// Another member is soon done with handing a queue over, unless its node has died.
+	m.locks.trusting = m.pause < maxLockPause && m.members == m.seats
 	// Starting at different queues, members mostly try different locks.
 	for i := 0; mayTry && i < len(all) && len(keep) < quota; i++ {
-		q := all[(max(m.seat, 0)*len(all)/m.members+i)%len(all)]
+		q := all[(rank*len(all)/m.members+i)%len(all)]
 		if has(m.held, q) {
 			continue
 		}
-		locked, err := m.locks.tryLock(m.queueLock(q))
+		queue, err := m.locks.try(ctx, m.queueLock(q))
 		if err != nil {
 			return nil, err
 		}
-		if locked {
-			m.held, keep = insert(m.held, q), insert(keep, q)
+		if queue != "" {
+			m.held, keep, m.lockQueues[q] = insert(m.held, q), insert(keep, q), queue
 		}
 	}
 	switch {
@@ -101,12 +116,12 @@ func (m *membership) balance(all []api.Queue) ([]api.Queue, error) {
 	return keep[:min(quota, len(keep))], nil
 }
 
-func (m *membership) seated() bool { return m.seat >= 0 && m.seat < m.members }
+func (m *membership) seated() bool { return m.seat >= 0 && m.seat < m.seats }
 
-// takeSeat moves to the first free seat below the number of members.
+// takeSeat moves to the first free seat that the count allows.
 func (m *membership) takeSeat() error {
-	for seat := range m.members {
-		locked, err := m.locks.tryLock(m.seatLock(seat))
+	for seat := range m.seats {
+		locked, err := m.locks.claim(m.seatLock(seat))
 		if err != nil {
 			return err
 		}
@@ -129,10 +144,11 @@ func (m *membership) leaveSeat() error {
 func (m *membership) release(pick func(api.Queue) bool) error {
 	for i := len(m.held) - 1; i >= 0; i-- {
 		if q := m.held[i]; pick(q) {
-			if err := m.locks.deleteQueue(m.queueLock(q)); err != nil {
+			if err := m.locks.deleteQueue(m.lockQueues[q]); err != nil {
 				return err
 			}
 			m.held = slices.Delete(m.held, i, i+1)
+			delete(m.lockQueues, q)
 		}
 	}
 	return nil

@@ -214,7 +214,9 @@ func (s *orderedSource) share(ctx context.Context, conn *link.Conn, m *membershi
 		}
 		var err error
 		if balance {
-			if keep, err = m.balance(r.queues()); err != nil {
+			if keep, err = m.balance(ctx, r.queues()); missing(err) {
+				return nil // that may be mended by the end of the drain, which joining again shows
+			} else if err != nil {
 				return err
 			}
 		}

@@ -122,7 +122,7 @@ func (o *owner) rebalance(ctx context.Context, m *membership, all []api.Queue) e
 			return err
 		}
 	}
-	keep, err := m.balance(all)
+	keep, err := m.balance(ctx, all)
 	if err != nil {
 		return err
 	}

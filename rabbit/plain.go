@@ -175,9 +175,6 @@ func (s *plainSource) serveChannel(ctx context.Context) error {
 	s.mu.Unlock()
 	in.close()
 	if s.broadcast != nil {
-		private := &session{conn: conn}
-		defer private.close()
-		_ = private.deleteQueue(s.queue) // or it goes with the connection
 		return err
 	}
 	return groupError(s.group.name, err)
@@ -210,26 +207,6 @@ func (s *plainSource) findQueue(ctx context.Context, conn *link.Conn) error {
 	return groupError(name, session.findExchange(g.inbox))
 }
 
-// listen makes a broadcast's queue, which goes with the connection.
-func (s *plainSource) listen(session *session) error {
-	s.queue = s.names.of("broadcast", newID())
-	if err := session.declarePrivate(s.queue); err != nil {
-		return err
-	}
-	for _, sub := range s.broadcast {
-		l := s.names.newLayout()
-		l.listenTo(s.queue, sub)
-		if err := session.create(l.all()...); err != nil {
-			_ = session.deleteQueue(s.queue) // or it goes with the connection
-			if missing(err) {
-				return unknownTopic(sub.Topic, err)
-			}
-			return err
-		}
-	}
-	return nil
-}
-
 // giveBack releases messages that no call took, under the mutex. Merely letting
 // the broker have them back would cost each an attempt.
 func (s *plainSource) giveBack(ms []*held) {
@@ -260,10 +237,11 @@ func (s *plainSource) giveBack(ms []*held) {
 
 // Close implements [driver.Source].
 func (s *plainSource) Close(ctx context.Context) error {
+	if s.broadcast != nil {
+		defer s.stopListening(ctx)
+		return s.shut(ctx, s, func(context.Context) {})
+	}
 	return s.shut(ctx, s, func(ctx context.Context) {
-		if s.broadcast != nil {
-			return
-		}
 		in := s.drain(ctx)
 		if in == nil || !in.mayDropAcks() {
 			return

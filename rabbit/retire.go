@@ -29,7 +29,7 @@ func (s *plainSource) retire(in *intake) error {
 		sub.frozen = true
 	}
 	s.mu.Unlock()
-	if s.broadcast != nil { // a classic queue has no such race
+	if s.broadcast != nil { // it has no attempts to lose
 		return s.cancelIf(in, func(*subscription) bool { return true })
 	}
 	began := time.Now()

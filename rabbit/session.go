@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -52,38 +51,6 @@ func (s *session) findExchange(exchange string) error {
 	return s.do(func(ch *link.Channel) error {
 		return ch.ExchangeDeclarePassive(exchange, amqp.ExchangeDirect, false, false, false, false, nil)
 	})
-}
-
-// declarePrivate declares a queue that no other connection can, and that goes
-// with this one.
-func (s *session) declarePrivate(queue string) error {
-	return s.do(func(ch *link.Channel) error {
-		_, err := ch.QueueDeclare(queue, false, false, true, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic})
-		return err
-	})
-}
-
-// tryLock takes a lock, which is a private queue, unless another connection has it.
-func (s *session) tryLock(name string) (bool, error) {
-	err := s.declarePrivate(name)
-	// The second is the lock of a node that has died and is not yet cleared away.
-	if code := link.Code(err); code == amqp.ResourceLocked || code == amqp.NotFound {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func (s *session) lock(ctx context.Context, name string) error {
-	pauses := link.Backoff()
-	pauses.InitialInterval, pauses.MaxInterval = 10*time.Millisecond, 250*time.Millisecond
-	for {
-		if locked, err := s.tryLock(name); locked || err != nil {
-			return err
-		}
-		if !link.Sleep(ctx, pauses.NextBackOff()) {
-			return ctx.Err()
-		}
-	}
 }
 
 func (s *session) deleteQueue(queue string) error {
@@ -211,7 +178,7 @@ func (b *broker) tryExclusively(ctx context.Context, lock string, fn func(contex
 	defer context.AfterFunc(ctx, conn.Abort)()
 	s := &session{conn: conn}
 	if !b.names.attached() {
-		if err := s.lock(ctx, lock); err != nil {
+		if err := (locker{session: s, broker: b}).take(ctx, lock); err != nil {
 			return err
 		}
 	}

@@ -1,15 +1,20 @@
 package systemtest
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/testbroker"
 	"github.com/anymq/anymq/internal/workload"
 )
@@ -54,6 +59,31 @@ func (c cluster) finish() {
 	c.requireNoLoss(c.producer.Send(0, 0))
 }
 
+// listenOnTheSide starts a broadcast's listener. The function that it returns needs it to get a message sent then.
+func (c cluster) listenOnTheSide() (check func()) {
+	ctx, cancel := context.WithCancel(c.t.Context())
+	client, err := anymq.Open(ctx, c.broker.URL(), &anymq.Options{Namespace: c.Namespace})
+	require.NoError(c.t, err)
+	require.NoError(c.t, client.Declare(ctx, api.Topology{Topics: []api.Topic{{Name: "news"}}}))
+	var listening, heard atomic.Bool
+	listener := client.Push(api.PushOptions{
+		Broadcast: []api.Subscription{{Topic: "news"}}, OnListening: func(context.Context) { listening.Store(true) },
+	}, func(context.Context, *api.Delivery) error { heard.Store(true); return nil })
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(c.t, listener.Run(ctx)) })
+	stop := func() { cancel(); running.Wait(); client.Close(context.Background()) }
+	c.t.Cleanup(stop)
+	require.Eventually(c.t, listening.Load, time.Minute, 10*time.Millisecond)
+	return func() {
+		defer stop()
+		for deadline := time.Now().Add(time.Minute); !heard.Load(); time.Sleep(100 * time.Millisecond) {
+			require.True(c.t, time.Now().Before(deadline), "the listener hears nothing")
+			_, err := client.Send(ctx, api.Message{Topic: "news"})
+			require.NoError(c.t, err)
+		}
+	}
+}
+
 func TestWorkGoesOnInACluster(t *testing.T) {
 	t.Parallel()
 	processors.Lock()
@@ -61,8 +91,10 @@ func TestWorkGoesOnInACluster(t *testing.T) {
 
 	t.Run(string(testbroker.Rabbit), func(t *testing.T) {
 		c := startCluster(t, testbroker.Rabbit, workload.NewMix(true))
+		listening := c.listenOnTheSide()
 		connected := c.nodeOf(fmt.Sprint("worker-", c.producer.ID), "list_connections", "pid", "client_properties")
 		c.survive("the producer's node", connected)
+		listening()
 		require.NoError(t, connected.Restart())
 		// Until the node has caught up, the loss of another would leave no majority.
 		_, err := connected.Ctl("eval", "true = rabbit_upgrade_preparation:await_online_quorum_plus_one(120000).")

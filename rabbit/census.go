@@ -1,0 +1,64 @@
+package rabbit
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const censusEvery = time.Second
+
+// census finds the seats of a group that no live member has. The broker goes on
+// counting the members on a node that has died, until it returns.
+type census struct {
+	mu      sync.Mutex
+	pending int
+	next    time.Time
+	// A seat is vacant once it has been silent twice running, since members move.
+	silent, silentBefore, vacant []int
+}
+
+// take starts a round of probes, one for each seat, if that is due. It does not
+// wait for them.
+func (c *census) take(ctx context.Context, p *publisher, seats int, seatLock func(int) string) {
+	c.mu.Lock()
+	due := c.pending == 0 && !time.Now().Before(c.next)
+	if due {
+		c.pending = seats
+	}
+	c.mu.Unlock()
+	if !due {
+		return
+	}
+	probes := make([]parcel, seats)
+	for seat := range probes {
+		probes[seat] = p.names.probe(seatLock(seat))
+	}
+	p.ship(ctx, probes, c.answer)
+}
+
+func (c *census) answer(seat int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil {
+		c.silent = append(c.silent, seat)
+	}
+	if c.pending--; c.pending > 0 {
+		return
+	}
+	c.vacant = slices.DeleteFunc(slices.Clone(c.silent), func(seat int) bool { return !slices.Contains(c.silentBefore, seat) })
+	c.silent, c.silentBefore, c.next = nil, c.silent, time.Now().Add(censusEvery)
+}
+
+// vacantBelow counts the vacant seats under a number, but for the member's own.
+func (c *census) vacantBelow(number, own int) (count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, seat := range c.vacant {
+		if seat < number && seat != own {
+			count++
+		}
+	}
+	return count
+}
