@@ -5,8 +5,8 @@ else
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/anymq
 endif
 
-LINT_VERSION := v2.15.0
-LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
 # For a part of the tests: make test-go PKG=./rabbit/... TESTFLAGS='-run Reconnect -v'
 PKG ?= ./...
@@ -32,9 +32,10 @@ lint: $(LINT)
 
 # The test cache cannot see a broker, hence -count=1. Tests mostly wait on brokers, so more run at once than two
 # cores would allow by default; packages stay at two, because each may start brokers of its own.
+# SQLite, which is C turned into Go, would crawl under the race detector; vet has a target of its own.
 test-go:
-	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -- \
-		go test -race -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
+	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -frugal -- \
+		go test -race -gcflags='modernc.org/...=-race=false -d=checkptr=0' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
 
 # The other supported brokers. It always starts its own, whatever URLs are set.
 matrix: export ANYMQ_TEST_RABBIT_URL :=
@@ -66,5 +67,10 @@ zip:
 	@echo '{"Version": "$(ZIP_VERSION)"}' > $(AT).info
 	@echo $(ZIP_VERSION)
 
+# Compiling it takes two minutes on two cores.
 $(LINT):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+ifneq ($(shell command -v micromamba),)
+	micromamba create --quiet --yes --prefix $(dir $(@D)) --override-channels --channel conda-forge golangci-lint=$(LINT_VERSION)
+else
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+endif

@@ -155,6 +155,7 @@ func wrongCredentialsAreDenied(f *fixture) {
 				return err
 			})
 			require.ErrorIs(f, err, api.ErrDenied)
+			assert.NotContains(f, err.Error(), "\n", "the error takes more than a line")
 			if credentials.Password != "" {
 				assert.NotContains(f, err.Error(), credentials.Password, "the error holds the password")
 			}

@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -15,7 +16,8 @@ type census struct {
 	mu      sync.Mutex
 	pending int
 	next    time.Time
-	// A seat is vacant once it has been silent twice running, since members move.
+	// A seat is vacant if its node is down, or if it is free twice running, since
+	// members move.
 	silent, silentBefore, vacant []int
 }
 
@@ -43,6 +45,9 @@ func (c *census) answer(seat int, err error) {
 	defer c.mu.Unlock()
 	if err != nil {
 		c.silent = append(c.silent, seat)
+	}
+	if errors.Is(err, errRefused) {
+		c.silentBefore = append(c.silentBefore, seat)
 	}
 	if c.pending--; c.pending > 0 {
 		return

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -43,7 +42,7 @@ type courier struct {
 
 func (c *courier) run() {
 	life := c.crew.life
-	c.pauses = link.Backoff()
+	c.pauses = retryPauses()
 	for life.Err() == nil {
 		c.collect()
 		congested, err := c.write()
@@ -288,7 +287,7 @@ func (c *courier) recoverFrom(err error) {
 	case lasting(err) != nil && !errors.Is(err, amqp.ErrChannelMax):
 		c.fail(c.unwritten, lasting(err))
 	case c.ch != nil && c.ch.Conn.Alive() || c.ch == nil || code == amqp.InternalError:
-		link.Sleep(c.crew.life, min(c.pauses.NextBackOff(), time.Second))
+		link.Sleep(c.crew.life, c.pauses.NextBackOff())
 	}
 }
 

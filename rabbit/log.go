@@ -78,7 +78,7 @@ func (b *broker) OpenLog(ctx context.Context, spec driver.LogSpec) (driver.Log, 
 func (l *logSet) keep(on *link.Link, serve func(*link.Conn) error) {
 	l.hands.spawn(func() {
 		life := l.hands.life
-		for pauses := link.Backoff(); life.Err() == nil; link.Sleep(life, pauses.NextBackOff()) {
+		for pauses := retryPauses(); life.Err() == nil; link.Sleep(life, pauses.NextBackOff()) {
 			conn, err := on.Get(life)
 			if err == nil {
 				err = serve(conn)

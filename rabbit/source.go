@@ -157,7 +157,7 @@ func (h *holder) await(ctx context.Context, failures int, timer <-chan time.Time
 // keepServing calls serve again after each failure. What cannot heal goes to the
 // waiting calls, and is tried again only for a new one.
 func (h *holder) keepServing(ctx context.Context, serve func(context.Context) error) {
-	pauses := link.Backoff()
+	pauses := retryPauses()
 	for ctx.Err() == nil {
 		began := time.Now()
 		err := serve(ctx)

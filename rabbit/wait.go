@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/rabbit/internal/link"
@@ -85,7 +88,7 @@ func persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	var none T
 	var last error
 	sentinel := api.ErrUnavailable
-	for pauses := link.Backoff(); ctx.Err() == nil; link.Sleep(ctx, pauses.NextBackOff()) {
+	for pauses := retryPauses(); ctx.Err() == nil; link.Sleep(ctx, pauses.NextBackOff()) {
 		value, err := try()
 		if err == nil {
 			return value, nil
@@ -101,6 +104,14 @@ func persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
 		}
 	}
 	return none, interrupted(ctx, sentinel, last)
+}
+
+// retryPauses is for asking a broker again that is connected. They stay short, since
+// it is mostly electing a leader; a link has a backoff of its own for redials.
+func retryPauses() *backoff.ExponentialBackOff {
+	pauses := link.Backoff()
+	pauses.MaxInterval = time.Second
+	return pauses
 }
 
 // turn is a lock whose wait a context can end.

@@ -73,6 +73,8 @@ type system struct {
 const (
 	producer  = 0
 	processes = 4
+	// A shorter run is over before the JVM's optimising compiler pays off.
+	frugalBelow = 100_000
 )
 
 // Run starts a private broker and makes one run on it, with the program from [workload.Build]. It fails if a message
@@ -83,7 +85,7 @@ func Run(ctx context.Context, program string, kind testbroker.Kind, cfg Config) 
 		return s.report, err
 	}
 	start := time.Now()
-	if s.broker, err = testbroker.Launch(ctx, kind, nil); err != nil {
+	if s.broker, err = testbroker.Launch(ctx, kind, &testbroker.Options{Frugal: cfg.Messages < frugalBelow}); err != nil {
 		return s.report, err
 	}
 	defer func() { err = errors.Join(err, s.broker.Stop()) }()

@@ -83,13 +83,6 @@ func TestEachMistakeIsOneClearError(t *testing.T) {
 		} {
 			t.Run(name, m.check)
 		}
-		t.Run("wrong password", func(t *testing.T) {
-			if kind == testbroker.RocketMQ {
-				addr = testbroker.Start(t, kind, &testbroker.Options{ACL: true}).Addr()
-			}
-			mistake{url: at(addr), is: api.ErrDenied, names: "denied"}.check(t)
-			mistake{url: at(addr), opts: waiting, is: api.ErrDenied, names: "denied"}.check(t)
-		})
 		t.Run("illegal names", func(t *testing.T) { checkIllegalNames(t, url) })
 	})
 }

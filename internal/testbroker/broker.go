@@ -28,9 +28,8 @@ type Options struct {
 	ACL bool
 	// StandardPort puts the first address of the URL on 5672 or 9876, and not on a free port.
 	StandardPort bool
-
-	// shortLived trades peak speed for a cheaper start.
-	shortLived bool
+	// Frugal trades RocketMQ's peak speed for less processor time. [Start] sets it.
+	Frugal bool
 }
 
 // A Broker is a running broker or cluster. Its methods are safe for concurrent use.

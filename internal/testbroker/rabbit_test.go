@@ -10,6 +10,7 @@ import (
 )
 
 func TestRabbitKeepsItsOptionsAndDataOverAKill(t *testing.T) {
+	skipUnlessSlow(t)
 	t.Parallel()
 	b := Start(t, Rabbit, &Options{ClientCerts: true, Settings: map[string]string{"channel_max": "32"}})
 	_, err := b.Ctl("add_vhost", "kept")

@@ -66,7 +66,7 @@ func (b *Broker) configureRocketMQ(ctx context.Context, opts Options) error {
 
 func (b *Broker) javaFlags(opts Options) []string {
 	flags := []string{"-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"}
-	if opts.shortLived {
+	if opts.Frugal {
 		flags = append(flags, "-XX:TieredStopAtLevel=1")
 	}
 	if opts.TLS {

@@ -16,6 +16,7 @@ import (
 const getBrokerConfig = 26
 
 func TestRocketMQKeepsItsOptionsOverAKill(t *testing.T) {
+	skipUnlessSlow(t)
 	t.Parallel()
 	b := Start(t, RocketMQ, &Options{ClientCerts: true, ACL: true, Settings: map[string]string{"maxMessageSize": "4096"}})
 	broker, config := b.Nodes()[0], b.TLSConfig()

@@ -51,7 +51,7 @@ func Start(t testing.TB, kind Kind, opts *Options) *Broker {
 	if opts != nil {
 		private = *opts
 	}
-	private.shortLived = true
+	private.Frugal = true
 	b, err := Launch(t.Context(), kind, &private)
 	if err != nil {
 		t.Fatal(err)

@@ -4,7 +4,7 @@
 //	brokers -- command…   runs the command with a pair on free ports, and exits with its code
 //
 // The command finds them in ANYMQ_TEST_RABBIT_URL and ANYMQ_TEST_ROCKETMQ_URL. Where one of those is set already,
-// that broker is not started.
+// that broker is not started. With -frugal, RocketMQ leaves more of the processors to tests, and is slower at its peak.
 package main
 
 import (
@@ -24,8 +24,10 @@ import (
 	"github.com/anymq/anymq/internal/testbroker"
 )
 
+var frugal = flag.Bool("frugal", false, "")
+
 func main() {
-	flag.Usage = func() { fmt.Fprintln(os.Stderr, "usage: brokers [-- command [argument…]]") }
+	flag.Usage = func() { fmt.Fprintln(os.Stderr, "usage: brokers [-frugal] [-- command [argument…]]") }
 	flag.Parse()
 	code, err := run(flag.Args())
 	if err != nil {
@@ -43,7 +45,7 @@ func run(command []string) (code int, err error) {
 	kinds := slices.DeleteFunc(testbroker.Kinds(), func(kind testbroker.Kind) bool {
 		return !foreground && os.Getenv(kind.URLVariable()) != ""
 	})
-	brokers, err := launch(ctx, kinds, &testbroker.Options{StandardPort: foreground})
+	brokers, err := launch(ctx, kinds, foreground)
 	if err != nil {
 		return 1, err
 	}
@@ -64,10 +66,15 @@ func run(command []string) (code int, err error) {
 }
 
 // launch starts all the brokers, side by side, or none.
-func launch(ctx context.Context, kinds []testbroker.Kind, opts *testbroker.Options) ([]*testbroker.Broker, error) {
+func launch(ctx context.Context, kinds []testbroker.Kind, standardPort bool) ([]*testbroker.Broker, error) {
 	brokers := make([]*testbroker.Broker, len(kinds))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, kind := range kinds {
+		opts := &testbroker.Options{StandardPort: standardPort, Frugal: *frugal}
+		if *frugal && kind == testbroker.RocketMQ {
+			// Each flush scans the whole timer wheel. It matters only after a kill, which this broker never gets.
+			opts.Settings = map[string]string{"timerFlushIntervalMs": "30000"}
+		}
 		group.Go(func() (err error) {
 			brokers[i], err = testbroker.Launch(ctx, kind, opts)
 			return err
