@@ -250,7 +250,7 @@ func (c *courier) verdict(p *parcel) error {
 		if p.to.delayed {
 			c.cascade.forget()
 		}
-		return fmt.Errorf("%w: no queue takes %q from %q", api.ErrUnroutable, p.key, p.to.exchange)
+		return fmt.Errorf("%w: no queue takes %q from %q", api.ErrUnroutable, tagIn(p.to.exchange, p.key), p.to.exchange)
 	}
 	return nil
 }

@@ -236,7 +236,7 @@ func (b *broker) act(ctx context.Context, g group, round []amqp.Delivery, action
 			continue
 		}
 		err := letter.Ack(false)
-		if err == nil && letter.Headers[headerSentAt] == nil {
+		if err == nil && exactSentAt(letter.Delivery).IsZero() {
 			*letter.action = driver.Keep // a repeat could take its identical twin
 		}
 		failure = cmp.Or(err, failure)

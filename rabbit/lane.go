@@ -73,8 +73,9 @@ type lane struct {
 // fingerprint recognises a stored message when it comes again.
 func fingerprint(d *amqp.Delivery) string {
 	sum := sha256.New()
-	fmt.Fprintf(sum, "%q %v %v %d ", d.MessageId, d.Headers[headerSentAt], d.Headers[headerDeadAt], len(d.Body))
-	if d.Headers[headerSentAt] == nil {
+	sent := exactSentAt(d)
+	fmt.Fprintf(sum, "%q %v %v %d ", d.MessageId, sent.UnixMilli(), d.Headers[headerDeadAt], len(d.Body))
+	if sent.IsZero() {
 		sum.Write(d.Body)
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:12])

@@ -3,6 +3,7 @@ package rabbit
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/anymq/anymq/api"
@@ -79,17 +81,40 @@ func escapeHeader(name string) string {
 // encode puts a message in AMQP's own fields. Topic and tag are the exchange and
 // routing key.
 func encode(m *driver.Outgoing) amqp.Publishing {
-	headers := make(amqp.Table, len(m.Headers)+3)
+	headers := make(amqp.Table, len(m.Headers))
 	for name, value := range m.Headers {
 		headers[escapeHeader(name)] = value
 	}
 	if m.Key != "" {
 		headers[headerKey] = m.Key
 	}
-	setTime(headers, headerSentAt, m.SentAt)
+	// A generated ID says it already, and most messages then need no header table at all.
+	if !timeInID(m.ID).Equal(m.SentAt) {
+		setTime(headers, headerSentAt, m.SentAt)
+	}
 	setTime(headers, headerDeliverAt, m.DeliverAt)
 	setTime(headers, headerExpiresAt, m.ExpiresAt)
 	return amqp.Publishing{MessageId: m.ID, Timestamp: m.SentAt, DeliveryMode: amqp.Persistent, Headers: headers, Body: m.Body}
+}
+
+// timeInID returns the time of a version 7 UUID, or else the zero time.
+func timeInID(id string) time.Time {
+	parsed, err := uuid.Parse(id)
+	if err != nil || parsed.Version() != 7 {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(parsed[:]) >> 16))
+}
+
+// exactSentAt is the zero time if the sender gave no more than AMQP's whole seconds.
+func exactSentAt(d *amqp.Delivery) time.Time {
+	if value, ok := d.Headers[headerSentAt]; ok {
+		return timeOf(value)
+	}
+	if at := timeInID(d.MessageId); at.Unix() == d.Timestamp.Unix() {
+		return at
+	}
+	return time.Time{}
 }
 
 func setTime(headers amqp.Table, name string, t time.Time) {
@@ -101,8 +126,8 @@ func setTime(headers amqp.Table, name string, t time.Time) {
 // decode reads any delivery, ours or not. The ID is empty if the sender set none.
 func (n names) decode(d *amqp.Delivery) driver.Lease {
 	l := driver.Lease{
-		Message: api.Message{ID: textOf(d.MessageId), Topic: d.Exchange, Tag: textOf(d.RoutingKey)},
-		SentAt:  d.Timestamp,
+		Message: api.Message{ID: textOf(d.MessageId), Topic: d.Exchange, Tag: textOf(tagIn(d.Exchange, d.RoutingKey))},
+		SentAt:  cmp.Or(exactSentAt(d), d.Timestamp),
 		Attempt: 1,
 	}
 	m := &l.Message
@@ -118,8 +143,6 @@ func (n names) decode(d *amqp.Delivery) driver.Lease {
 	}
 	for name, value := range d.Headers {
 		switch {
-		case name == headerSentAt:
-			l.SentAt = cmp.Or(timeOf(value), l.SentAt)
 		case name == headerKey:
 			m.Key = text(value)
 		case name == headerDeliverAt:

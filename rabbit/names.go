@@ -97,6 +97,15 @@ var slotKeys = func() (keys [slotCount][]any) {
 	return keys
 }()
 
+// tagIn returns the tag that a routing key stands for. A message with no tag has its
+// slot there, which spares the broker a header to strip.
+func tagIn(exchange, key string) string {
+	if strings.HasPrefix(key, "slot:") && strings.HasPrefix(exchange, "anymq:") {
+		return ""
+	}
+	return key
+}
+
 // slotter picks messages' slots.
 type slotter struct{ turn atomic.Uint32 }
 

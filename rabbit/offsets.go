@@ -197,7 +197,7 @@ func (b *broker) locate(ctx context.Context, s *session, q api.Queue, at api.Pos
 }
 
 func storedBefore(d *amqp.Delivery, when time.Time) bool {
-	sent := timeOf(d.Headers[headerSentAt])
+	sent := exactSentAt(d)
 	return !sent.IsZero() && sent.Before(when) && timeOf(d.Headers[headerDeliverAt]).Before(when)
 }
 

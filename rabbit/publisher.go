@@ -146,6 +146,8 @@ func (b *broker) wrap(p *parcel, m *driver.Outgoing) {
 	if !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0 {
 		p.to.delayed, p.due = true, m.DeliverAt
 		p.msg.Headers[headerTopic], p.msg.Headers[headerTag] = m.Topic, m.Tag
+	} else if m.Tag == "" {
+		p.key, p.slot = p.slot[0].(string), nil
 	}
 }
 
