@@ -23,6 +23,7 @@ type clock struct {
 	nextTick    time.Time
 	nextRenewal time.Time
 	nextLook    time.Time
+	nextAcks    time.Time
 	stopped     bool
 }
 
@@ -88,7 +89,9 @@ func (r *run) tick() {
 	r.nextTick = time.Time{}
 	r.ageQuarantine(now)
 	renew, look := reached(&r.nextRenewal, now), reached(&r.nextLook, now)
+	r.nextAcks = time.Time{}
 	for _, f := range r.feeds {
+		f.flushAcks()
 		if !f.reservedUntil.IsZero() && !now.Before(f.reservedUntil) {
 			r.unreserve(f)
 			f.crowded = false

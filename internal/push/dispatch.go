@@ -195,10 +195,11 @@ func (r *run) finish(w *worker, outcomes []driver.Outcome, more bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := w.feed
-	if !w.abandoned {
-		f.settler.Add(outcomes...)
-	}
 	f.workers--
+	if w.abandoned {
+		outcomes = nil
+	}
+	r.gather(f, outcomes, now)
 	f.working -= len(w.items)
 	for _, it := range w.items {
 		it.worker, it.Message = nil, api.Message{}

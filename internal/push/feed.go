@@ -40,6 +40,7 @@ type feed struct {
 	working    int // messages with a worker
 	workers    int
 	busyQueues map[string]bool
+	acks       []driver.Outcome // gathered, and not yet with the settler
 	sizer
 
 	// A starved feed gave messages back for want of a worker, and takes none

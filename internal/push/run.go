@@ -139,6 +139,9 @@ func (r *run) drain() {
 	idle := make(chan struct{})
 	r.change(func() {
 		r.stopping, r.idle = true, idle
+		for _, f := range r.feeds {
+			f.flushAcks()
+		}
 	})
 	if r.await(idle, r.cfg.DrainTimeout, 0) {
 		return
