@@ -294,3 +294,22 @@ func runModel(t *testing.T, r *rig, random *rand.Rand) {
 	assert.IsIncreasing(t, slices.DeleteFunc(done.all(), func(id string) bool { return !strings.HasPrefix(id, "o") }))
 	assert.Zero(t, r.held("g")+r.held("o")+r.held("p"))
 }
+
+func TestAHiccupLeavesTheReadAheadOpen(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		var handled atomic.Int64
+		var held journal[int64]
+		r.fill("g", 10_000, 0)
+		r.start(r.Push(api.PushOptions{Group: "g"}, func(ctx context.Context, _ *api.Delivery) error {
+			time.Sleep(10 * time.Microsecond)
+			if n := handled.Add(1); n > 5000 && n <= 5008 {
+				time.Sleep(20 * time.Millisecond)
+			} else if stats, err := r.Stats(ctx, "g"); n > 5000 && n < 6000 && err == nil {
+				held.add(*stats.InFlight)
+			}
+			return nil
+		}))
+		time.Sleep(time.Second)
+		assert.Greater(t, slices.Min(held.all()), int64(512))
+	})
+}

@@ -26,6 +26,7 @@ type sizer struct {
 	perMessage time.Duration // moving average of a worker's time for one message
 	handled    int           // since readAhead last changed
 	shutUntil  time.Time
+	slowSince  time.Time // zero unless the handlers are too slow for readAhead
 
 	averageSize float64
 	typicalSize int // within a factor of 1.5 of averageSize
@@ -72,8 +73,14 @@ func (s *sizer) time(took time.Duration, messages, slots int, now time.Time) boo
 	if each := max(s.perMessage, 1); each*time.Duration(messages) < readAheadTime {
 		wanted = int(min(time.Duration(slots)*readAheadTime/each, maxReadAhead))
 	}
+	if wanted >= s.readAhead/2 {
+		s.slowSince = time.Time{}
+	} else if s.slowSince.IsZero() {
+		s.slowSince = now.Add(-took)
+	}
 	switch {
-	case wanted < s.readAhead/2 && s.handled >= min(s.readAhead, 4*slots) && s.perMessage > 0:
+	// A busy machine holds up all the workers now and then, and shrinking is dear.
+	case !s.slowSince.IsZero() && now.Sub(s.slowSince) >= staleAfter && s.handled >= min(s.readAhead, 4*slots) && s.perMessage > 0:
 		s.readAhead = floorPowerOfTwo(wanted)
 	case wanted >= max(2*s.readAhead, 1) && s.handled >= slots+s.readAhead && !now.Before(s.shutUntil):
 		// Growing by steps keeps a few quick messages from opening it wide.
