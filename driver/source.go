@@ -43,7 +43,7 @@ type Source interface {
 	// error, never both, and an error only when ctx ends or for what cannot heal,
 	// such as a deleted group. Ending ctx spends no message's attempt: what
 	// arrives too late goes to the next Fetch under a Window, and is otherwise
-	// given back. Only calls without a Window overlap.
+	// given back. Only calls without a Window overlap. The slice is the caller's.
 	Fetch(ctx context.Context, d Demand) ([]Lease, error)
 	// Extend holds the messages for at least hold from now. A source whose
 	// leases last as long as its connection only reports those that are lost.

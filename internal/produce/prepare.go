@@ -1,7 +1,10 @@
 package produce
 
 import (
+	"bufio"
 	"context"
+	"crypto/rand"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -39,7 +42,7 @@ func (p Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) er
 	}
 	out.Message = m.Clone()
 	if out.ID == "" {
-		out.ID = uuid.Must(uuid.NewV7()).String()
+		out.ID = newID()
 	}
 	err := p.intercept(ctx, out)
 	if err == nil {
@@ -58,6 +61,16 @@ func (p Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) er
 		out.DeliverAt = time.UnixMilli(max(out.DeliverAt.Add(time.Millisecond-1).UnixMilli(), 1))
 	}
 	return nil
+}
+
+// entropy holds buffered readers of crypto/rand, each read of which costs as much
+// as a fifth of a send to memory.
+var entropy = sync.Pool{New: func() any { return bufio.NewReader(rand.Reader) }}
+
+func newID() string {
+	random := entropy.Get().(*bufio.Reader)
+	defer entropy.Put(random)
+	return uuid.Must(uuid.NewV7FromReader(random)).String()
 }
 
 func (p Preparer) intercept(ctx context.Context, out *Prepared) error {

@@ -18,7 +18,7 @@ const unknownWindow = -1
 
 // item is a held message: ready, then with a worker, then being settled.
 type item struct {
-	driver.Lease
+	*driver.Lease
 	size    int
 	taken   time.Time
 	renewed time.Time
@@ -161,7 +161,7 @@ func (r *run) admit(f *feed, leases []driver.Lease) {
 	bytes := 0
 	for i := range leases {
 		it := &items[i]
-		*it = item{Lease: leases[i], size: check.Size(&leases[i].Message), taken: now, renewed: now}
+		*it = item{Lease: &leases[i], size: check.Size(&leases[i].Message), taken: now, renewed: now}
 		bytes += it.size
 		f.held[it.Receipt] = it
 		if it.Queue != "" && !f.ordered {

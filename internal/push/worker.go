@@ -43,7 +43,7 @@ func (w *worker) begin(f *feed, j job, now time.Time) {
 	w.job, w.feed, w.ordered, w.started, w.abandoned = j, f, f.ordered, now, false
 	w.outcomes, w.seen = w.outcomes[:0], w.seen[:0]
 	for i, it := range j.items {
-		outcome, hidden := w.cfg.policy.Screen(&it.Lease, now)
+		outcome, hidden := w.cfg.policy.Screen(it.Lease, now)
 		if it.lost || i >= j.handled {
 			outcome, hidden = settle.Release(it.Receipt), true
 		}
@@ -106,11 +106,11 @@ func (w *worker) call() (result error) {
 		}
 	}()
 	if !w.cfg.batched {
-		return unwound(w.handlers.Single(ctx, settle.Deliver(&w.items[0].Lease, w.feed.Name)))
+		return unwound(w.handlers.Single(ctx, settle.Deliver(w.items[0].Lease, w.feed.Name)))
 	}
 	ds := make([]*api.Delivery, len(w.seen))
 	for n, i := range w.seen {
-		ds[n] = settle.Deliver(&w.items[i].Lease, w.feed.Name)
+		ds[n] = settle.Deliver(w.items[i].Lease, w.feed.Name)
 	}
 	return unwound(w.handlers.Batch(ctx, ds))
 }
