@@ -313,3 +313,22 @@ func TestAHiccupLeavesTheReadAheadOpen(t *testing.T) {
 		assert.Greater(t, slices.Min(held.all()), int64(512))
 	})
 }
+
+func TestQuickAcksGoInRunsAndWaitForNoSlowNeighbour(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		const count = 5003
+		var started, settles atomic.Int64
+		r.broker.set(hooks{settle: func(driver.Outcome) error { settles.Add(1); return nil }})
+		r.fill("g", count, 0)
+		r.start(r.Push(api.PushOptions{Group: "g", Concurrency: 2, Prefetch: 256}, func(context.Context, *api.Delivery) error {
+			if started.Add(1) == count-10 {
+				time.Sleep(time.Second)
+			}
+			time.Sleep(10 * time.Microsecond)
+			return nil
+		}))
+		time.Sleep(count*5*time.Microsecond + 3*time.Millisecond)
+		assert.Equal(t, 1, r.held("g"))
+		assert.Less(t, settles.Load(), int64(count/32))
+	})
+}

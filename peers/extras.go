@@ -53,9 +53,14 @@ func withPrefetch(n int) script {
 	})
 }
 
+// backlogOf also gives the heap that each queued message takes, in bytes.
 func backlogOf(n int) script {
 	return ownScript(fmt.Sprint("backlog-", n), func(ctx context.Context, t *trial, e *anymqEndpoint, name string) error {
-		return t.fillThenDrain(ctx, name+"-send", e.sendAsync, name+"-push", e.push)
+		before := liveHeap()
+		return t.fillThenDrain(ctx, name+"-send", e.sendAsync, name+"-push", func(ctx context.Context, handle func([]byte)) error {
+			t.note(name+"-bytes", (liveHeap()-before)/float64(t.count))
+			return e.push(ctx, handle)
+		})
 	})
 }
 
@@ -130,23 +135,6 @@ func liveHeap() float64 {
 	return float64(memory.HeapAlloc)
 }
 
-// idle's figure is the client's CPU, in percent of a core.
-var idle = ownScript("idle-percent", func(ctx context.Context, t *trial, e *anymqEndpoint, name string) error {
-	ctx, stop := context.WithCancel(ctx)
-	var consumer errgroup.Group
-	consumer.Go(func() error { return e.push(ctx, func([]byte) {}) })
-	time.Sleep(time.Second)
-	start := startMeter()
-	time.Sleep(5 * time.Second)
-	end := readMeter()
-	t.results = append(t.results, result{
-		key:  key{t.backend, name, t.size, t.contender.name},
-		Note: 100 * float64(end.cpu-start.cpu) / float64(end.at.Sub(start.at)),
-	})
-	stop()
-	return consumer.Wait()
-})
-
 // fairness has two members with one worker each. Quick messages open their
 // read-ahead; then each message takes a second, and they are sent in pairs, so
 // that there is always a member idle for each. The first pair shows the change.
@@ -193,8 +181,7 @@ var fairness = ownScript("fair-wait", func(ctx context.Context, t *trial, e *any
 	if n := respent.Load(); n > 0 {
 		return fmt.Errorf("changing the read-ahead spent %d attempts", n)
 	}
-	t.results = append(t.results,
-		result{key: key{t.backend, name + "-at-change-ms", t.size, t.contender.name}, Note: slices.Max(waits[:2])},
-		result{key: key{t.backend, name + "-after-ms", t.size, t.contender.name}, Note: slices.Max(waits[2:])})
+	t.note(name+"-at-change-ms", slices.Max(waits[:2]))
+	t.note(name+"-after-ms", slices.Max(waits[2:]))
 	return nil
 })

@@ -9,6 +9,7 @@ require (
 	github.com/ThreeDotsLabs/watermill-amqp/v3 v3.0.2
 	github.com/apache/rocketmq-client-go/v2 v2.1.3-0.20251226070945-2173d070fd1b
 	github.com/google/uuid v1.6.0
+	github.com/prometheus/procfs v0.17.0
 	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/anymq/anymq v0.0.0
 	gocloud.dev v0.49.0

@@ -118,6 +118,11 @@ func (t *trial) record(name string, count int, start, end meter) *result {
 	return &t.results[len(t.results)-1]
 }
 
+// note adds a result that is a single figure.
+func (t *trial) note(name string, figure float64) {
+	t.results = append(t.results, result{key: key{t.backend, name, t.size, t.contender.name}, Note: figure})
+}
+
 // ledger checks that every numbered body arrives, and meters the arrivals from
 // the first to the last, which leaves out a consumer's start-up.
 type ledger struct {

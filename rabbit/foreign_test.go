@@ -111,4 +111,7 @@ func TestAPlainClientReadsOurMessages(t *testing.T) {
 	assert.Equal(t, d.Timestamp, timeOf(d.Headers["anymq-sent-at"]).Truncate(time.Second))
 	delete(d.Headers, "anymq-sent-at")
 	assert.Equal(t, amqp.Table{"colour": "red", "anymq-h-CC": "c", "anymq-key": "k"}, d.Headers)
+
+	r.send(api.Message{Key: "123456789"})
+	assert.Equal(t, "slot:2.6", r.getRaw(raw, q.Name).RoutingKey, "with no tag")
 }

@@ -113,6 +113,22 @@ func TestStoredMessages(t *testing.T) {
 	assert.True(t, isMarker(stored["marker"]))
 }
 
+func TestStoredMessageWithNoHeaders(t *testing.T) {
+	stored, sent := storedMessages(t)["bare"], time.UnixMilli(1700000000123)
+	m := api.Message{ID: stored.MessageId, Topic: "orders", Body: []byte("hello")}
+	assert.Equal(t, driver.Lease{Message: m, SentAt: sent, Attempt: 1}, shop.decode(stored))
+	assert.Empty(t, encode(&driver.Outgoing{Message: m, SentAt: sent}).Headers)
+
+	for _, later := range []time.Time{sent.Add(time.Millisecond), sent.Add(time.Hour)} {
+		again := encode(&driver.Outgoing{Message: m, SentAt: later})
+		assert.Equal(t, later, exactSentAt(&amqp.Delivery{MessageId: m.ID, Timestamp: again.Timestamp, Headers: again.Headers}), "an ID that is sent again")
+	}
+	stored.Timestamp = time.Unix(1700000060, 0)
+	assert.Equal(t, stored.Timestamp, shop.decode(stored).SentAt, "another client's ID, older than its message")
+	stored.Exchange = "theirs"
+	assert.Equal(t, "slot:2.6", shop.decode(stored).Message.Tag, "another exchange's routing key")
+}
+
 func TestStoredSlots(t *testing.T) {
 	var s slotter
 	assert.Equal(t, 0x26, s.slot("123456789"), "the low byte of CRC-32's check value")

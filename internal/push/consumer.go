@@ -3,9 +3,9 @@
 //
 // A message's path: a feed fetches it (feed.go) as far as its window allows
 // (window.go), the dispatcher gives it to a worker (dispatch.go), the worker
-// calls the handler (worker.go), and a settler takes the outcome to the broker.
-// Meanwhile a clock renews leases and gives back what waits too long (clock.go).
-// One mutex guards all the state of a run.
+// calls the handler (worker.go), quick acks are gathered into runs (acks.go), and
+// a settler takes the outcome to the broker. Meanwhile a clock renews leases and
+// gives back what waits too long (clock.go). One mutex guards all the state of a run.
 package push
 
 import (

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/anymq/anymq"
+	"github.com/anymq/anymq/api"
+)
+
+// idle gives the percent of a core that one waiting consumer, with its client, adds
+// to this process and to the rest of the machine: the brokers. It takes many to
+// stand out from what a broker burns alone.
+var idle = ownScript("idle", func(ctx context.Context, t *trial, e *anymqEndpoint, name string) error {
+	const consumers, settling = 20, 2 * time.Second
+	time.Sleep(settling)
+	clientAlone, brokerAlone, err := coresInUse()
+	if err != nil {
+		return err
+	}
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	var group errgroup.Group
+	for range consumers {
+		group.Go(func() error {
+			client, err := anymq.Open(ctx, t.url, nil)
+			if err != nil {
+				return err
+			}
+			err = client.Push(e.options, func(context.Context, *api.Delivery) error { return nil }).Run(waiting)
+			return errors.Join(err, client.Close(ctx))
+		})
+	}
+	time.Sleep(settling)
+	client, broker, err := coresInUse()
+	stop()
+	t.note(name+"-client-percent", 100*(client-clientAlone)/consumers)
+	if t.backend != "memory" {
+		t.note(name+"-broker-percent", 100*(broker-brokerAlone)/consumers)
+	}
+	return errors.Join(err, group.Wait())
+})
+
+// coresInUse watches this process, and all others, for ten seconds.
+func coresInUse() (own, others float64, err error) {
+	start := startMeter()
+	idleBefore, _, err := idleSeconds()
+	if err != nil {
+		return 0, 0, err
+	}
+	time.Sleep(10 * time.Second)
+	idleAfter, cores, err := idleSeconds()
+	end := readMeter()
+	took := end.at.Sub(start.at).Seconds()
+	own = (end.cpu - start.cpu).Seconds() / took
+	return own, float64(cores) - (idleAfter-idleBefore)/took - own, err
+}
+
+// idleSeconds is exact, whereas the kernel only samples busy time at its ticks.
+func idleSeconds() (seconds float64, cores int, err error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, 0, err
+	}
+	stat, err := proc.Stat()
+	return stat.CPUTotal.Idle + stat.CPUTotal.Iowait, len(stat.CPU), err
+}
