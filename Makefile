@@ -21,6 +21,10 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 
 test: build lint test-go
 
+# Compiling is half of the work. It is quicker with no debug tables, and with fewer collections.
+build lint test-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=all=-dwarf=false
+build lint test-go: export GOGC := 400
+
 build:
 	go build ./...
 	go vet ./...
@@ -32,10 +36,10 @@ lint: $(LINT)
 
 # The test cache cannot see a broker, hence -count=1. Tests mostly wait on brokers, so more run at once than two
 # cores would allow by default; packages stay at two, because each may start brokers of its own.
-# SQLite, which is C turned into Go, would crawl under the race detector; vet has a target of its own.
+# Vet has a target of its own, and the tests themselves collect as any program does.
 test-go:
 	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -frugal -- \
-		go test -race -gcflags='modernc.org/...=-race=false -d=checkptr=0' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
+		go test -race -exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
 
 # The other supported brokers. It always starts its own, whatever URLs are set.
 matrix: export ANYMQ_TEST_RABBIT_URL :=
