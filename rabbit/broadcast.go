@@ -23,7 +23,7 @@ func broadcastArgs() amqp.Table {
 // listen makes a broadcast's queue, in place of the last one.
 func (s *plainSource) listen(session *session) error {
 	if s.queue != "" {
-		_ = session.deleteQueue(s.queue) // or it expires
+		_ = s.unbind(session, s.queue) // or it grows until it expires
 	}
 	s.queue = s.names.of("broadcast", newID())
 	if err := session.create(object{objectID: objectID{kind: queueObject, name: s.queue}, args: broadcastArgs()}); err != nil {
@@ -41,7 +41,7 @@ func (s *plainSource) listen(session *session) error {
 	return nil
 }
 
-// stopListening deletes a closed source's queue, if the broker is at hand.
+// stopListening unbinds a closed source's queue, if the broker is at hand.
 func (s *plainSource) stopListening(ctx context.Context) {
 	s.mu.Lock()
 	queue := s.queue
@@ -53,8 +53,18 @@ func (s *plainSource) stopListening(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	_, _ = askOnce(ctx, s.broker, func(_ context.Context, session *session) (struct{}, error) {
-		return struct{}{}, session.deleteQueue(queue) // or it expires
+		return struct{}{}, s.unbind(session, queue)
 	})
+}
+
+// unbind leaves a queue to expire. Deleting it now would make the broker refuse the
+// sends that it has routed there and not yet handed over.
+func (s *plainSource) unbind(session *session, queue string) error {
+	l := s.names.newLayout()
+	for _, sub := range s.broadcast {
+		l.listenTo(queue, sub)
+	}
+	return session.destroy(l.pick(func(o object) bool { return o.kind == queueBinding })...)
 }
 
 // listenTo is subscribe for a broadcast's queue, and leaves nothing when that goes.

@@ -71,8 +71,7 @@ func (r *rig) attached(deadLetters string) *rig {
 	return connect(r.t, cfg)
 }
 
-// raw returns a plain amqp091 channel, in confirm mode, on a connection of its own.
-func (r *rig) raw() *amqp.Channel {
+func (r *rig) rawConnection() *amqp.Connection {
 	creds, err := r.cfg.Credentials(r.ctx)
 	require.NoError(r.t, err)
 	conn, err := amqp.DialConfig(r.cfg.Scheme+"://"+r.cfg.Addrs[0], amqp.Config{
@@ -81,7 +80,12 @@ func (r *rig) raw() *amqp.Channel {
 	})
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { conn.Close() })
-	ch, err := conn.Channel()
+	return conn
+}
+
+// raw returns a plain amqp091 channel, in confirm mode, on a connection of its own.
+func (r *rig) raw() *amqp.Channel {
+	ch, err := r.rawConnection().Channel()
 	require.NoError(r.t, err)
 	require.NoError(r.t, ch.Confirm(false))
 	return ch
