@@ -17,10 +17,21 @@ import (
 // ackEntries bounds the checkpoints in one request, as each is a write in the broker.
 const ackEntries = 256
 
-// feedFields has bornTime 0, which makes the broker time the request by its own clock.
+// A request's bornTime starts its wait. With brokersClock, the broker puts in its own
+// time; but 5.3 with ACL does so too late for a POP, and finds it overdue. So a POP
+// that does not wait is born farInTheFuture, and one that does is only a short cut.
+const (
+	brokersClock   = "0"
+	farInTheFuture = "9000000000000"
+)
+
 func feedFields(feed transport.Feed, queue int, wait time.Duration, more ...field) []field {
+	born := brokersClock
+	if wait.Milliseconds() == 0 {
+		born = farInTheFuture
+	}
 	return append(append(make([]field, 0, len(more)+8),
-		field{"consumerGroup", feed.Group}, field{"topic", feed.Topic}, number("queueId", queue), field{"bornTime", "0"},
+		field{"consumerGroup", feed.Group}, field{"topic", feed.Topic}, number("queueId", queue), field{"bornTime", born},
 		number("pollTime", wait.Milliseconds()), field{"order", strconv.FormatBool(feed.Ordered)}), more...)
 }
 
