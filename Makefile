@@ -21,7 +21,7 @@ BROKERS := go run ./internal/testbroker/cmd/brokers
 
 test: build lint test-go
 
-# Compiling is half of the work. It is quicker with no debug tables, and with fewer collections.
+# Compiling and linting are quicker with no debug tables, and with fewer collections.
 build lint test-go: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=all=-dwarf=false
 build lint test-go: export GOGC := 400
 
