@@ -3,6 +3,7 @@ package rabbit
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -232,7 +233,7 @@ func (c *catalog) entry(stream string) (entry, error) {
 // checkWritable refuses a catalog of which a rewrite would drop a part.
 func (c *catalog) checkWritable() error {
 	if c.WriteVersion > formatVersion {
-		return fmt.Errorf("%w: only a later version of anymq can change this namespace, whose catalog has format %d", api.ErrInvalid, c.WriteVersion)
+		return fmt.Errorf("%w: only a later version of anymq can change this namespace, whose catalog has format %d", errors.ErrUnsupported, c.WriteVersion)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package rabbit
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strconv"
 	"testing"
 
@@ -103,7 +104,8 @@ func TestALaterVersionsCatalogIsReadButNotChanged(t *testing.T) {
 	r.send(api.Message{ID: "a"})
 	assert.Equal(t, "a", r.takeOne(r.consume("g")).Message.ID)
 	_, err = r.Consume(r.ctx, driver.ConsumeSpec{Group: "novel"})
-	assert.ErrorContains(t, err, "later version")
-	assert.ErrorContains(t, r.Declare(r.ctx, topologyOf(2)), "later version")
-	assert.ErrorContains(t, r.Remove(r.ctx, driver.Removal{Groups: []string{"g"}}), "later version")
+	for _, err := range []error{err, r.Declare(r.ctx, topologyOf(2)), r.Remove(r.ctx, driver.Removal{Groups: []string{"g"}})} {
+		assert.ErrorContains(t, err, "later version")
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+	}
 }

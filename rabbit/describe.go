@@ -39,7 +39,7 @@ func (b *broker) groupIn(c *catalog, name string) (group, error) {
 		return group{}, unknownGroup(name, nil)
 	}
 	if !r.Kind.known() {
-		return group{}, fmt.Errorf("%w: group %q is of kind %q, which needs a later version of anymq", api.ErrInvalid, name, r.Kind)
+		return group{}, fmt.Errorf("%w: group %q is of kind %q, which needs a later version of anymq", errors.ErrUnsupported, name, r.Kind)
 	}
 	return group{groupRecord: r, name: name, spec: c.group(name), inbox: b.names.inbox(name, r.Generation), topics: c.Topics}, nil
 }

@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
@@ -75,8 +76,9 @@ func TestStoredRecords(t *testing.T) {
 	}, state)
 
 	err = decodeRecord("state", []byte(`{"v":2,"offset":"elsewhere"}`), &offsetRecord{})
-	require.ErrorIs(t, err, api.ErrInvalid)
+	require.ErrorIs(t, err, errors.ErrUnsupported)
 	assert.ErrorContains(t, err, "has format 2")
+	assert.ErrorIs(t, decodeRecord("state", []byte(`{"offset":1}`), &offsetRecord{}), api.ErrInvalid)
 }
 
 func storedMessages(t *testing.T) map[string]*amqp.Delivery {

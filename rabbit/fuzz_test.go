@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"testing"
 	"time"
@@ -86,7 +87,7 @@ func FuzzRecords(f *testing.F) {
 			next, err := c.with(api.Topology{})
 			require.NoError(t, err)
 			shop.layoutOf(next).all()
-		} else {
+		} else if !errors.Is(err, errors.ErrUnsupported) {
 			require.ErrorIs(t, err, api.ErrInvalid)
 		}
 		if offset, err := decodeOffset("state", &amqp.Delivery{Body: body}); err == nil {

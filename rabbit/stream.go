@@ -60,7 +60,11 @@ func decodeRecord(stream string, body []byte, into any) error {
 	}
 	err := json.Unmarshal(body, &head)
 	if err == nil && head.Version != formatVersion {
-		return fmt.Errorf("%w: %s has format %d, and this version of anymq reads %d", api.ErrInvalid, stream, head.Version, formatVersion)
+		sentinel := api.ErrInvalid
+		if head.Version > formatVersion {
+			sentinel = errors.ErrUnsupported
+		}
+		return fmt.Errorf("%w: %s has format %d, and this version of anymq reads %d", sentinel, stream, head.Version, formatVersion)
 	}
 	if err == nil {
 		err = json.Unmarshal(body, into)
