@@ -121,6 +121,38 @@ func TestFloodedGroupDoesNotStarveAQuietOne(t *testing.T) {
 	}
 }
 
+func TestBusyGroupsShareOneReadAhead(t *testing.T) {
+	for _, takes := range []time.Duration{100 * time.Microsecond, time.Millisecond} {
+		inBubble(t, nil, func(t *testing.T, r *rig) {
+			const groups, workers = 20, 2
+			var givenBack atomic.Int64
+			r.broker.set(hooks{settle: func(o driver.Outcome) error {
+				if o.Verb == driver.Release {
+					givenBack.Add(1)
+				}
+				return nil
+			}})
+			opts := api.PushOptions{Concurrency: workers}
+			for i := range groups {
+				name := fmt.Sprint("flood", i)
+				r.declare(api.Group{Name: name})
+				r.fill(name, int(time.Second/takes)/groups*workers*3/2, 0)
+				opts.Groups = append(opts.Groups, api.PushGroup{Name: name})
+			}
+			r.start(r.Push(opts, sleeper(takes)))
+			for range 20 {
+				time.Sleep(50 * time.Millisecond)
+				held := 0
+				for _, g := range opts.Groups {
+					held += r.held(g.Name)
+				}
+				require.Less(t, time.Duration(held)*takes/workers, 100*time.Millisecond, "of work in hand")
+			}
+			assert.Zero(t, givenBack.Load())
+		})
+	}
+}
+
 func TestFullConsumerSitsOnNothing(t *testing.T) {
 	inBubble(t, nil, func(t *testing.T, r *rig) {
 		r.declare(api.Group{Name: "slow"})

@@ -98,6 +98,7 @@ func (r *run) tick() {
 		}
 	}
 	r.dispatch(now)
+	r.crowding = false
 	for _, f := range r.feeds {
 		if renew {
 			r.renew(f, now)
@@ -105,6 +106,7 @@ func (r *run) tick() {
 		if look {
 			r.lookForStale(f, now)
 		}
+		r.crowding = r.crowding || f.crowded
 	}
 	r.reconsider()
 	for _, f := range r.feeds {

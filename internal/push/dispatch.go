@@ -207,7 +207,7 @@ func (r *run) finish(w *worker, outcomes []driver.Outcome, more bool) bool {
 			delete(f.busyQueues, it.Queue)
 		}
 	}
-	if !f.ordered && f.time(now.Sub(w.started), w.handled, r.slots(f), now) && f.readAhead > 0 {
+	if !f.ordered && f.time(now.Sub(w.started), w.handled, r.slots(f), r.share(f), now) && f.readAhead > 0 {
 		f.crowded = false
 	}
 	delete(r.workers, w)
@@ -217,6 +217,7 @@ func (r *run) finish(w *worker, outcomes []driver.Outcome, more bool) bool {
 	}
 
 	var next *feed
+	reserved := r.reserved
 	if more {
 		next = r.pick(now)
 	}
@@ -226,9 +227,15 @@ func (r *run) finish(w *worker, outcomes []driver.Outcome, more bool) bool {
 		w.job = job{}
 		r.spare = append(r.spare, w)
 	}
-	if next == f && len(r.feeds) == 1 && !f.ordered && !wasSolo {
-		return true // the worker took the place that it left, so nothing else changed
+	switch {
+	case next == f && !f.ordered && !wasSolo && r.reserved == reserved:
+		// The worker took the place that it left, so nothing else changed.
+	case wasSolo || r.quarantined() || r.wary() || r.crowding || r.stopping:
+		r.reconsider()
+	default:
+		// No other feed's demand depends on the workers, and there may be hundreds.
+		r.dispatch(now)
+		r.review(f)
 	}
-	r.reconsider()
 	return next != nil
 }

@@ -156,6 +156,9 @@ func (r *run) admit(f *feed, leases []driver.Lease) {
 	if len(leases) == 0 {
 		return
 	}
+	if len(f.held) == 0 {
+		r.holders++
+	}
 	now := time.Now()
 	items := make([]item, len(leases))
 	bytes := 0
@@ -217,8 +220,12 @@ func (r *run) shed(f *feed, limit int) {
 func (r *run) settled(f *feed, ended []driver.Outcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	holding := len(f.held) > 0
 	for i := range ended {
 		delete(f.held, ended[i].Receipt)
+	}
+	if holding && len(f.held) == 0 {
+		r.holders--
 	}
 	r.isolate()
 	r.review(f)

@@ -37,7 +37,9 @@ type run struct {
 	turn     int // the feed that is asked first for the next free worker
 	workers  map[*worker]struct{}
 	spare    []*worker
-	reserved int // workers kept free for starved feeds
+	reserved int  // workers kept free for starved feeds
+	holders  int  // feeds that hold a message
+	crowding bool // a feed may be crowded
 	idle     chan struct{}
 	stopping bool
 	failure  error

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// readAheadTime is how much work a feed reads ahead, in the handlers' time:
+	// readAheadTime is how much work a consumer reads ahead, in the handlers' time:
 	// enough to cover round trips to the broker, too little to be unfair.
 	readAheadTime = 40 * time.Millisecond
 	maxReadAhead  = 1024
@@ -34,6 +34,12 @@ type sizer struct {
 
 // slots is how many workers the feed may have.
 func (r *run) slots(f *feed) int { return min(cmp.Or(f.Concurrency, r.concurrency), r.concurrency) }
+
+// share is how much of the handlers' time the feed may read ahead. Feeds that
+// compete for the workers divide it, or their messages would go stale in hand.
+func (r *run) share(f *feed) time.Duration {
+	return min(time.Duration(r.slots(f))*readAheadTime, time.Duration(r.concurrency)*readAheadTime/time.Duration(max(r.holders, 1)))
+}
 
 // limit is how many messages the feed may hold.
 func (r *run) limit(f *feed) int {
@@ -61,7 +67,7 @@ func (s *sizer) weigh(bytes, count int) {
 }
 
 // time takes note of a handler call, and reports whether the read-ahead changed.
-func (s *sizer) time(took time.Duration, messages, slots int, now time.Time) bool {
+func (s *sizer) time(took time.Duration, messages, slots int, share time.Duration, now time.Time) bool {
 	sample := took / time.Duration(messages)
 	if s.perMessage == 0 {
 		s.perMessage = sample
@@ -71,7 +77,7 @@ func (s *sizer) time(took time.Duration, messages, slots int, now time.Time) boo
 
 	wanted := 0
 	if each := max(s.perMessage, 1); each*time.Duration(messages) < readAheadTime {
-		wanted = int(min(time.Duration(slots)*readAheadTime/each, maxReadAhead))
+		wanted = int(min(share/each, maxReadAhead))
 	}
 	if wanted >= s.readAhead/2 {
 		s.slowSince = time.Time{}
