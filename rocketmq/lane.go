@@ -14,9 +14,10 @@ import (
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
-// The broker can miss a message that arrives while it parks a wait, and finds it
-// when the wait ends. That is likeliest just after a message, so waits start short.
-var waits = [...]time.Duration{80 * time.Millisecond, 250 * time.Millisecond, time.Second}
+// A message wakes one waiter, which may be busy by then, or none if it arrives while
+// the broker parks the wait. The others find it when their waits end, so those are
+// short, and shortest just after a message.
+var waits = [...]time.Duration{80 * time.Millisecond, 250 * time.Millisecond}
 
 const (
 	// freeMisses is how many POPs in a row may find nothing, as when members

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -272,4 +273,46 @@ func TestADelayedMessageIsRefusedOrArrives(t *testing.T) {
 	assert.ErrorIs(t, errs[0], api.ErrTooLarge)
 	require.NoError(t, errs[1])
 	assert.Equal(t, []string{"fits"}, f.drain(f.consume("g"), 1))
+}
+
+// waitWatcher notes the longest wait that the real broker behind it is asked for.
+type waitWatcher struct {
+	transport.Broker
+	longest time.Duration
+}
+
+func (w *waitWatcher) Await(ctx context.Context, feed transport.Feed, wait time.Duration) (bool, error) {
+	w.longest = max(w.longest, wait)
+	return w.Broker.Await(ctx, feed, wait)
+}
+
+func TestAMessageWakesOnlyOneWaiter(t *testing.T) {
+	const wait = 1500 * time.Millisecond
+	f := shared(t)
+	f.eventually("a waiter sleeps on beside a message", func() bool {
+		name := "bare" + format.NewID()
+		q := f.bareTopic(name)
+		feed := transport.Feed{Group: f.bareGroup(name), Topic: q.Topic}
+		began, found := time.Now(), make(chan bool, 2)
+		for range cap(found) {
+			go func() {
+				has, _ := f.broker().Await(f.ctx, feed, wait)
+				found <- has
+			}()
+		}
+		time.Sleep(wait / 4)
+		require.Zero(t, f.rawSend(q, 0, "TAGS\x01a\x02", "x"))
+		first, woken := <-found, time.Since(began)
+		return <-found && first && woken < wait/2 && time.Since(began) > wait*3/4
+	})
+
+	// The one that it wakes may be busy, so an idle member must soon look again.
+	f.subscribe(plain, "t")
+	s, watcher := f.consume("g").(*source), &waitWatcher{Broker: f.broker()}
+	s.mu.Lock()
+	idle := &lane{laneKey: laneKey{watcher, s.lanes[0].feed}, patience: 100}
+	s.mu.Unlock()
+	s.watch(idle)
+	assert.Positive(t, watcher.longest)
+	assert.LessOrEqual(t, watcher.longest, 250*time.Millisecond)
 }
