@@ -14,7 +14,6 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
-	"github.com/anymq/anymq/rabbit/internal/link"
 )
 
 // headerRevision repeats a catalog's revision, which saves parsing a known one.
@@ -329,32 +328,4 @@ func (b *broker) readCatalog(ctx context.Context, s *session) (*catalog, error) 
 		return nil, err
 	}
 	return b.catalogs.offerRecord(b.names.catalog(), d)
-}
-
-// followCatalog keeps the cache current until the connection ends. If it cannot,
-// it ends the connection, whose owner then starts over.
-func (b *broker) followCatalog(ctx context.Context, c *crew, conn *link.Conn) (err error) {
-	s := &session{conn: conn}
-	f, err := s.openFeed(b.names.catalog(), "next", 1)
-	if err == nil {
-		_, err = b.catalog(ctx)
-	}
-	if err != nil {
-		s.close()
-		return err
-	}
-	c.spawn(func() {
-		for d := range f.deliveries {
-			if !isMarker(&d) {
-				if _, err := b.catalogs.offerRecord(b.names.catalog(), &d); err != nil {
-					break
-				}
-			}
-			_ = d.Ack(false) // a failure ends the loop
-		}
-		if !f.ch.IsClosed() || link.Code(f.ch.Wait()) != 0 {
-			conn.Abort()
-		}
-	})
-	return nil
 }

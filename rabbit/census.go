@@ -37,23 +37,30 @@ func (c *census) take(ctx context.Context, p *publisher, seats int, seatLock fun
 	for seat := range probes {
 		probes[seat] = p.names.probe(seatLock(seat))
 	}
-	p.ship(ctx, probes, c.answer)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	p.ship(ctx, probes, func(seat int, err error) {
+		if c.answer(seat, err) {
+			cancel()
+		}
+	})
 }
 
-func (c *census) answer(seat int, err error) {
+func (c *census) answer(seat int, err error) (last bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err != nil {
+	// No answer, as in an alarm, says nothing about the seat.
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		c.silent = append(c.silent, seat)
 	}
 	if errors.Is(err, errRefused) {
 		c.silentBefore = append(c.silentBefore, seat)
 	}
 	if c.pending--; c.pending > 0 {
-		return
+		return false
 	}
 	c.vacant = slices.DeleteFunc(slices.Clone(c.silent), func(seat int) bool { return !slices.Contains(c.silentBefore, seat) })
 	c.silent, c.silentBefore, c.next = nil, c.silent, time.Now().Add(censusEvery)
+	return true
 }
 
 // vacantBelow counts the vacant seats under a number, but for the member's own.

@@ -3,7 +3,9 @@ package rabbit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -23,6 +25,8 @@ const (
 	// probeTimeout outlasts a node's attempt to reach one that is silent.
 	probeTimeout = 10 * time.Second
 )
+
+var errLockLost = errors.New("the broker has removed the lock")
 
 func lockName(lock string, spare int) string {
 	if spare == 0 {
@@ -58,10 +62,31 @@ func (l locker) claim(queue string) (bool, error) {
 		return false, err
 	}
 	err = l.create(object{objectID: objectID{queueBinding, queue, l.broker.names.router(), queue}})
-	if missing(err) {
+	switch {
+	case missing(err) && strings.Contains(err.Error(), "no exchange"):
 		return true, nil // the namespace is new, and its router is made under this lock
+	case taken(err):
+		return false, l.free(queue)
 	}
 	return err == nil, err
+}
+
+// free gives up a claimed name, which may have been cleared away and be another's.
+func (l locker) free(queue string) error {
+	if err := l.deleteQueue(queue); !taken(err) {
+		return err
+	}
+	return nil
+}
+
+// audit fails unless a claimed name is still this connection's. A node that returns
+// clears away its old locks by name, and can take a new holder's with them.
+func (l locker) audit(queue string) error {
+	_, err := l.inspect(queue)
+	if taken(err) {
+		return fmt.Errorf("%w: %s", errLockLost, queue)
+	}
+	return err
 }
 
 // taken reports a refusal over another connection's queue. The second code is for
@@ -79,7 +104,15 @@ func (l locker) stranded(ctx context.Context, queue string) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	errs := l.broker.publisher.send(ctx, []parcel{l.broker.names.probe(queue)})
-	return errs != nil && errors.Is(errs[0], errRefused)
+	switch {
+	case errs == nil || ctx.Err() != nil:
+		return false
+	case errors.Is(errs[0], errRefused):
+		return true
+	}
+	// The node may have died before the queue was bound. Not every user may use the
+	// default exchange, so it comes second.
+	return errors.Is(l.write("", entry{stream: queue}), errNotStored)
 }
 
 // try takes a lock and returns its queue, or nothing if another connection has it.
@@ -112,7 +145,7 @@ func (l locker) confirm(ctx context.Context, lock, own string) (queue string, er
 		if !taken(err) {
 			return "", err
 		}
-		return "", l.deleteQueue(own)
+		return "", l.free(own)
 	}
 	return own, nil
 }

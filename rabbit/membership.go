@@ -17,6 +17,9 @@ const (
 	// maxLockPause bounds the pause between tries at locks that others still hold.
 	// The broker logs each.
 	maxLockPause = time.Second
+	// A member checks up to auditSize of its locks, in turn, each auditEvery.
+	auditEvery = 2 * time.Second
+	auditSize  = 16
 )
 
 // membership shares an ordered or Pull group's queues among its members, with no
@@ -40,6 +43,8 @@ type membership struct {
 	lockQueues map[api.Queue]string
 	pause      time.Duration
 	retryAt    time.Time
+	auditAt    time.Time
+	audited    int
 }
 
 func (b *broker) join(conn *link.Conn, g group, label string) (*membership, error) {
@@ -71,6 +76,9 @@ func (m *membership) balance(ctx context.Context, all []api.Queue) ([]api.Queue,
 	q, err := m.presence.inspect(m.names.members(m.group.name))
 	if err != nil {
 		return nil, groupError(m.group.name, err)
+	}
+	if err := m.audit(); err != nil {
+		return nil, err
 	}
 	seats := max(q.Consumers, 1)
 	if seats > 1 {
@@ -116,6 +124,24 @@ func (m *membership) balance(ctx context.Context, all []api.Queue) ([]api.Queue,
 	return keep[:min(quota, len(keep))], nil
 }
 
+// audit fails if a lock has gone, and the member must then leave.
+func (m *membership) audit() error {
+	if time.Now().Before(m.auditAt) {
+		return nil
+	}
+	m.auditAt = time.Now().Add(auditEvery)
+	for range min(len(m.held), auditSize) {
+		m.audited++
+		if err := m.locks.audit(m.lockQueues[m.held[m.audited%len(m.held)]]); err != nil {
+			return err
+		}
+	}
+	if m.seat < 0 {
+		return nil
+	}
+	return m.locks.audit(m.seatLock(m.seat))
+}
+
 func (m *membership) seated() bool { return m.seat >= 0 && m.seat < m.seats }
 
 // takeSeat moves to the first free seat that the count allows.
@@ -137,14 +163,14 @@ func (m *membership) leaveSeat() error {
 	if m.seat < 0 {
 		return nil
 	}
-	return m.locks.deleteQueue(m.seatLock(m.seat))
+	return m.locks.free(m.seatLock(m.seat))
 }
 
 // release gives up the queues that pick selects.
 func (m *membership) release(pick func(api.Queue) bool) error {
 	for i := len(m.held) - 1; i >= 0; i-- {
 		if q := m.held[i]; pick(q) {
-			if err := m.locks.deleteQueue(m.lockQueues[q]); err != nil {
+			if err := m.locks.free(m.lockQueues[q]); err != nil {
 				return err
 			}
 			m.held = slices.Delete(m.held, i, i+1)

@@ -70,6 +70,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
 			"TLS": p.testTLS, "OddCharacters": p.testOddCharacters, "Permissions": p.testPermissions, "Rotation": p.testRotation,
 			"ChannelLimit": p.testChannelLimit, "BrokersSizeLimit": p.testSizeLimit, "RefusedWrites": p.testRefusedWrites,
+			"VanishedLock": p.testVanishedLock,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -77,6 +78,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 			})
 		}
 	})
+	t.Run("ForgottenStreamConsumers", p.testForgottenStreamConsumers)
 	t.Run("MemoryAlarm", p.testMemoryAlarm)
 	t.Run("ConsumerTimeout", p.testConsumerTimeout)
 }
@@ -293,4 +295,43 @@ func (p private) testConsumerTimeout(t *testing.T) {
 	assert.Equal(t, "a", r.take(source, 1, 4)[0].Message.ID)
 	assert.ErrorIs(t, source.Extend(r.ctx, []driver.Receipt{slow[0].Receipt}, time.Second)[0], api.ErrLeaseLost)
 	assert.ErrorIs(t, source.Settle(r.ctx, outcomes(ack, slow...), nil)[0], api.ErrLeaseLost)
+}
+
+// A consumer that starts while the stream coordinator has no leader is not told when its replica restarts.
+func (p private) testForgottenStreamConsumers(t *testing.T) {
+	r := newRig(t, p.config(t))
+	r.declare(api.Group{Name: "g", Pull: true})
+	r.send(api.Message{ID: "a"})
+	log := r.openLog(driver.LogSpec{Topics: []string{"t"}})
+	view, err := log.Watch(r.ctx, driver.View{})
+	require.NoError(t, err)
+	read := func(offset int64) api.Record {
+		page, err := log.Read(r.ctx, driver.Span{Queue: firstQueue, Offset: offset, Max: 1})
+		require.NoError(t, err)
+		return page.Records[0]
+	}
+	first := read(0)
+	conn, err := r.control.Get(r.ctx)
+	require.NoError(t, err)
+	stalledFeed, err := (&session{conn: conn}).openFeed(r.names.log(firstQueue), "next", 1)
+	require.NoError(t, err)
+	r.eventually("the catalog's follower", func() bool {
+		return strings.Contains(p.eval(t, `[N || {{{resource, _, _, N}, _, _}, _, _, _, _, _, _} <- ets:tab2list(consumer_created)]`), r.names.catalog())
+	})
+
+	forget := `[rabbit_stream_coordinator:process_command({down, Ch, normal}) || Ch <- rabbit_channel:list()]`
+	restart := func(stream string) string {
+		return `{ok, _} = rabbit_stream_coordinator:restart_stream(rabbit_misc:r(<<"/">>, queue, <<"` + stream + `">>))`
+	}
+	p.eval(t, forget, restart(r.names.catalog()), restart(r.names.log(firstQueue)))
+	other := r.another()
+	other.send(api.Message{ID: "b"})
+	require.NoError(t, other.Declare(r.ctx, topologyOf(2)))
+
+	_, err = stalledFeed.next(r.ctx)
+	require.ErrorIs(t, err, errSilent)
+	assert.Equal(t, "b", read(first.Offset+1).ID)
+	view, err = log.Watch(r.ctx, view)
+	require.NoError(t, err)
+	assert.Len(t, view.Queues, 2)
 }

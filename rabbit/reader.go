@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"context"
+	"errors"
 	"math"
 	"strconv"
 	"time"
@@ -31,6 +32,9 @@ type reader struct {
 	// size is a running mean of the bodies' sizes.
 	size  int
 	idler *time.Timer
+	// The reader is replaced if it hears nothing for trust after heard.
+	heard time.Time
+	trust time.Duration
 }
 
 type record struct {
@@ -58,6 +62,14 @@ func (l *logSet) Read(ctx context.Context, span driver.Span) (driver.Page, error
 			return driver.Page{}, stalled(ctx, l.link, err)
 		}
 		page, err := l.readPage(ctx, r, span)
+		for errors.Is(err, errSilent) {
+			trust := nextDoubt(r.trust)
+			if r, err = l.replaceReader(ctx, r, span); err != nil {
+				return driver.Page{}, stalled(ctx, l.link, err)
+			}
+			r.trust = trust
+			page, err = l.readPage(ctx, r, span)
+		}
 		if err == nil || ctx.Err() != nil {
 			l.keepReader(span.Queue, r)
 		} else {
@@ -74,14 +86,21 @@ func (l *logSet) takeReader(ctx context.Context, span driver.Span) (*reader, err
 	r := l.readers[span.Queue]
 	delete(l.readers, span.Queue)
 	l.mu.Unlock()
-	size := firstGuess
 	if r != nil {
 		r.idler.Stop()
-		size = r.size
-		suited := prefetchFor(span, size)
+		suited := prefetchFor(span, r.size)
 		if r.next == span.Offset && r.prefetch <= 2*suited && suited <= 3*r.prefetch {
 			return r, nil
 		}
+	}
+	return l.replaceReader(ctx, r, span)
+}
+
+// replaceReader closes r, if there is one, and opens a reader at the span.
+func (l *logSet) replaceReader(ctx context.Context, r *reader, span driver.Span) (*reader, error) {
+	size := firstGuess
+	if r != nil {
+		size = r.size
 	}
 	if err := l.check(ctx, func(c *catalog) error { return c.checkQueue(span.Queue) }); err != nil {
 		if r != nil {
@@ -107,7 +126,7 @@ func (l *logSet) takeReader(ctx context.Context, span driver.Span) (*reader, err
 }
 
 func (l *logSet) openReader(ctx context.Context, span driver.Span, size int) (r *reader, err error) {
-	r = &reader{next: span.Offset, prefetch: prefetchFor(span, size), size: size}
+	r = &reader{next: span.Offset, prefetch: prefetchFor(span, size), size: size, trust: firstDoubt}
 	if r.session.conn, err = l.link.Get(ctx); err != nil {
 		return r, err
 	}
@@ -115,7 +134,7 @@ func (l *logSet) openReader(ctx context.Context, span driver.Span, size int) (r 
 	if err != nil {
 		return r, err
 	}
-	r.records = make(chan record, r.prefetch)
+	r.records, r.heard = make(chan record, r.prefetch), time.Now()
 	l.hands.spawn(func() {
 		defer close(r.records)
 		for d := range f.deliveries {
@@ -200,7 +219,7 @@ func (l *logSet) readPage(ctx context.Context, r *reader, span driver.Span) (pag
 		} else {
 			r.size = (3*r.size + mean) / 4
 		}
-		r.next = page.Records[n-1].Offset + 1
+		r.next, r.heard, r.trust = page.Records[n-1].Offset+1, time.Now(), firstDoubt
 		_ = r.session.ch.Ack(tag, true) // the next call finds the channel closed
 	}
 	return page, nil
@@ -211,7 +230,13 @@ func (r *reader) await(ctx context.Context) error {
 	if r.held != nil {
 		return nil
 	}
+	var doubt <-chan time.Time
+	if len(r.records) == 0 {
+		doubt = time.After(time.Until(r.heard.Add(r.trust)))
+	}
 	select {
+	case <-doubt:
+		return errSilent
 	case rec, open := <-r.records:
 		if !open {
 			return errCancelled

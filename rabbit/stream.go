@@ -30,9 +30,21 @@ const (
 	emptyAfter = 3 * time.Second
 	// scanWindow is the prefetch of a scan.
 	scanWindow = 64
+	// A consumer that starts while a cluster elects its stream coordinator is never
+	// told that its replica has restarted, and goes silent with no error. So one that
+	// is owed a message fails after answerLimit, and one that waits for new messages
+	// is replaced after firstDoubt of silence, and then less and less often.
+	answerLimit = 10 * time.Second
+	firstDoubt  = 5 * time.Second
+	maxDoubt    = time.Minute
 )
 
-var errCancelled = errors.New("the broker cancelled the consumer")
+func nextDoubt(last time.Duration) time.Duration { return min(2*last, maxDoubt) }
+
+var (
+	errCancelled = errors.New("the broker cancelled the consumer")
+	errSilent    = errors.New("the stream's consumer hears nothing")
+)
 
 // appender stores an entry, and returns once it is confirmed.
 type appender func(context.Context, entry) error
@@ -94,8 +106,11 @@ func (s *session) openFeed(stream string, from any, prefetch int) (*feed, error)
 	})
 }
 
+// next returns a message that the stream is known to have.
 func (f *feed) next(ctx context.Context) (*amqp.Delivery, error) {
 	select {
+	case <-time.After(answerLimit):
+		return nil, errSilent
 	case d, open := <-f.deliveries:
 		if !open {
 			return nil, errCancelled

@@ -3,6 +3,7 @@ package systemtest
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -84,6 +86,27 @@ func (c cluster) listenOnTheSide() (check func()) {
 	}
 }
 
+// dieWhileLocking leaves the topology's lock on a node as a client does that has only begun to take it.
+// The function that it returns needs to change the topology.
+func (c cluster) dieWhileLocking(node *testbroker.Node) (check func()) {
+	user, password := c.broker.Credentials()
+	conn, err := amqp.Dial("amqp://" + url.UserPassword(user, password).String() + "@" + node.Addr())
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { _ = conn.Close() })
+	ch, err := conn.Channel()
+	require.NoError(c.t, err)
+	_, err = ch.QueueDeclare("anymq:"+c.Namespace+":lock:catalog", false, false, true, false, nil)
+	require.NoError(c.t, err)
+	return func() {
+		ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
+		defer cancel()
+		client, err := anymq.Open(ctx, c.broker.URL(), &anymq.Options{Namespace: c.Namespace})
+		require.NoError(c.t, err)
+		defer client.Close(ctx)
+		require.NoError(c.t, client.Declare(ctx, api.Topology{Topics: []api.Topic{{Name: "later"}}}))
+	}
+}
+
 func TestWorkGoesOnInACluster(t *testing.T) {
 	t.Parallel()
 	processors.Lock()
@@ -93,8 +116,10 @@ func TestWorkGoesOnInACluster(t *testing.T) {
 		c := startCluster(t, testbroker.Rabbit, workload.NewMix(true))
 		listening := c.listenOnTheSide()
 		connected := c.nodeOf(fmt.Sprint("worker-", c.producer.ID), "list_connections", "pid", "client_properties")
+		declaring := c.dieWhileLocking(connected)
 		c.survive("the producer's node", connected)
 		listening()
+		declaring()
 		require.NoError(t, connected.Restart())
 		// Until the node has caught up, the loss of another would leave no majority.
 		_, err := connected.Ctl("eval", "true = rabbit_upgrade_preparation:await_online_quorum_plus_one(120000).")
