@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/anymq/anymq"
@@ -18,10 +17,7 @@ import (
 var idle = ownScript("idle", func(ctx context.Context, t *trial, e *anymqEndpoint, name string) error {
 	const consumers, settling = 20, 2 * time.Second
 	time.Sleep(settling)
-	clientAlone, brokerAlone, err := coresInUse()
-	if err != nil {
-		return err
-	}
+	clientAlone, brokerAlone := coresInUse()
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
 	var group errgroup.Group
@@ -36,36 +32,20 @@ var idle = ownScript("idle", func(ctx context.Context, t *trial, e *anymqEndpoin
 		})
 	}
 	time.Sleep(settling)
-	client, broker, err := coresInUse()
+	client, broker := coresInUse()
 	stop()
 	t.note(name+"-client-percent", 100*(client-clientAlone)/consumers)
 	if t.backend != "memory" {
 		t.note(name+"-broker-percent", 100*(broker-brokerAlone)/consumers)
 	}
-	return errors.Join(err, group.Wait())
+	return group.Wait()
 })
 
 // coresInUse watches this process, and all others, for ten seconds.
-func coresInUse() (own, others float64, err error) {
+func coresInUse() (own, others float64) {
 	start := startMeter()
-	idleBefore, _, err := idleSeconds()
-	if err != nil {
-		return 0, 0, err
-	}
 	time.Sleep(10 * time.Second)
-	idleAfter, cores, err := idleSeconds()
 	end := readMeter()
 	took := end.at.Sub(start.at).Seconds()
-	own = (end.cpu - start.cpu).Seconds() / took
-	return own, float64(cores) - (idleAfter-idleBefore)/took - own, err
-}
-
-// idleSeconds is exact, whereas the kernel only samples busy time at its ticks.
-func idleSeconds() (seconds float64, cores int, err error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return 0, 0, err
-	}
-	stat, err := proc.Stat()
-	return stat.CPUTotal.Idle + stat.CPUTotal.Iowait, len(stat.CPU), err
+	return (end.cpu - start.cpu).Seconds() / took, end.othersSince(start).Seconds() / took
 }

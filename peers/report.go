@@ -22,6 +22,7 @@ type result struct {
 	key
 	Rate   float64 `json:"msgs_per_s"`
 	CPU    float64 `json:"cpu_us_per_msg"`
+	Broker float64 `json:"broker_us_per_msg,omitempty"`
 	Allocs float64 `json:"allocs_per_msg"`
 	P50    float64 `json:"p50_ms,omitempty"`
 	P99    float64 `json:"p99_ms,omitempty"`
@@ -29,7 +30,7 @@ type result struct {
 }
 
 func (r *result) figures() []*float64 {
-	return []*float64{&r.Rate, &r.CPU, &r.Allocs, &r.P50, &r.P99, &r.Note}
+	return []*float64{&r.Rate, &r.CPU, &r.Broker, &r.Allocs, &r.P50, &r.P99, &r.Note}
 }
 
 func (r *result) setLatency(milliseconds []float64) {
@@ -68,7 +69,7 @@ func readJSON(path string) (results []result, err error) {
 
 // printTable prints a table that is also Markdown.
 func printTable(w io.Writer, results []result) error {
-	columns := []string{"backend", "case", "bytes", "contender", "msgs/s", "CPU µs/msg", "allocs/msg", "p50 ms", "p99 ms", "anymq's rate", "figure"}
+	columns := []string{"backend", "case", "bytes", "contender", "msgs/s", "client µs/msg", "broker µs/msg", "allocs/msg", "p50 ms", "p99 ms", "anymq's rate", "figure"}
 	rows := [][]string{columns, slices.Repeat([]string{"---"}, len(columns))}
 	for _, r := range results {
 		ratio := ""
@@ -76,8 +77,8 @@ func printTable(w io.Writer, results []result) error {
 			ratio = number(our.Rate/r.Rate, 2) + "×"
 		}
 		rows = append(rows, []string{
-			r.Backend, r.Case, strconv.Itoa(r.Size), r.Contender, number(r.Rate, 0), number(r.CPU, 1), number(r.Allocs, 1),
-			number(r.P50, 2), number(r.P99, 2), ratio, number(r.Note, 2),
+			r.Backend, r.Case, strconv.Itoa(r.Size), r.Contender, number(r.Rate, 0), number(r.CPU, 1), number(r.Broker, 1),
+			number(r.Allocs, 1), number(r.P50, 2), number(r.P99, 2), ratio, number(r.Note, 2),
 		})
 	}
 	if !slices.ContainsFunc(results, func(r result) bool { return r.Note != 0 }) {

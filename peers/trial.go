@@ -6,10 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync/atomic"
-	"syscall"
-	"time"
 )
 
 // A contender is one client library. open gives it a fresh topic and group.
@@ -86,35 +83,19 @@ func (t *trial) bodies(count int) [][]byte {
 
 func numberOf(body []byte) int { return int(binary.BigEndian.Uint64(body)) }
 
-// meter is the process's clock, CPU time and allocations at one moment.
-type meter struct {
-	at     time.Time
-	cpu    time.Duration
-	allocs uint64
-}
-
-func readMeter() meter {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only on a bad argument
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	return meter{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), memory.Mallocs}
-}
-
-func startMeter() meter {
-	runtime.GC()
-	return readMeter()
-}
-
 // record adds the result of handling count messages between two readings.
 func (t *trial) record(name string, count int, start, end meter) *result {
 	n := float64(count)
-	t.results = append(t.results, result{
+	r := result{
 		key:    key{t.backend, name, t.size, t.contender.name},
 		Rate:   n / end.at.Sub(start.at).Seconds(),
 		CPU:    float64((end.cpu - start.cpu).Microseconds()) / n,
 		Allocs: float64(end.allocs-start.allocs) / n,
-	})
+	}
+	if t.backend != "memory" {
+		r.Broker = float64(end.othersSince(start).Microseconds()) / n
+	}
+	t.results = append(t.results, r)
 	return &t.results[len(t.results)-1]
 }
 
