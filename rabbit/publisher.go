@@ -66,8 +66,9 @@ type shipment struct {
 	parcels []parcel
 	done    func(i int, err error)
 	left    atomic.Int32
-	// unwatch stops waiting for the call's context.
-	unwatch func() bool
+	// watch, unless nil, waits for the end of the call's context.
+	watch *watch
+	place int
 }
 
 func (p *parcel) finished() bool { return p.state.Load() == parcelFinished }
@@ -78,8 +79,8 @@ func (p *parcel) finish(err error) {
 	}
 	s := p.shipment
 	s.done(p.index, err)
-	if s.left.Add(-1) == 0 && s.unwatch != nil {
-		s.unwatch()
+	if s.left.Add(-1) == 0 && s.watch != nil {
+		s.watch.remove(s)
 	}
 }
 
@@ -110,6 +111,7 @@ const maxCouriers = 64
 // is the one that the broker blocks in an alarm.
 type publisher struct {
 	*broker
+	vigil vigil
 
 	mu     sync.Mutex
 	link   *link.Link
@@ -123,7 +125,9 @@ type publisher struct {
 }
 
 func newPublisher(b *broker, channelMax int) *publisher {
-	return &publisher{broker: b, routes: map[destination]*route{}, limit: min(channelMax, maxCouriers)}
+	p := &publisher{broker: b, routes: map[destination]*route{}, limit: min(channelMax, maxCouriers)}
+	p.vigil = vigil{giveUp: p.giveUp, watches: map[<-chan struct{}]*watch{}}
+	return p
 }
 
 // Publish implements [driver.Broker].
@@ -165,9 +169,7 @@ func (p *publisher) ship(ctx context.Context, parcels []parcel, done func(i int,
 	case ctx.Err() != nil:
 		p.giveUp(ctx, s)
 	default:
-		if ctx.Done() != nil {
-			s.unwatch = context.AfterFunc(ctx, func() { p.giveUp(ctx, s) })
-		}
+		p.vigil.add(ctx, s)
 		if !p.enqueue(s) {
 			for i := range parcels {
 				parcels[i].finish(api.ErrClosed)
