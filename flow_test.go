@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -125,20 +126,8 @@ func TestBusyGroupsShareOneReadAhead(t *testing.T) {
 	for _, takes := range []time.Duration{100 * time.Microsecond, time.Millisecond} {
 		inBubble(t, nil, func(t *testing.T, r *rig) {
 			const groups, workers = 20, 2
-			var givenBack atomic.Int64
-			r.broker.set(hooks{settle: func(o driver.Outcome) error {
-				if o.Verb == driver.Release {
-					givenBack.Add(1)
-				}
-				return nil
-			}})
-			opts := api.PushOptions{Concurrency: workers}
-			for i := range groups {
-				name := fmt.Sprint("flood", i)
-				r.declare(api.Group{Name: name})
-				r.fill(name, int(time.Second/takes)/groups*workers*3/2, 0)
-				opts.Groups = append(opts.Groups, api.PushGroup{Name: name})
-			}
+			all, givenBack := r.floods(groups, int(time.Second/takes)/groups*workers*3/2)
+			opts := api.PushOptions{Groups: all, Concurrency: workers}
 			r.start(r.Push(opts, sleeper(takes)))
 			for range 20 {
 				time.Sleep(50 * time.Millisecond)
@@ -362,5 +351,58 @@ func TestQuickAcksGoInRunsAndWaitForNoSlowNeighbour(t *testing.T) {
 		time.Sleep(count*5*time.Microsecond + 3*time.Millisecond)
 		assert.Equal(t, 1, r.held("g"))
 		assert.Less(t, settles.Load(), int64(count/32))
+	})
+}
+
+// floods declares groups with a backlog each, and counts the messages that are given back.
+func (r *rig) floods(groups, each int) (all []api.PushGroup, givenBack *atomic.Int64) {
+	givenBack = &atomic.Int64{}
+	r.broker.set(hooks{settle: func(o driver.Outcome) error {
+		if o.Verb == driver.Release {
+			givenBack.Add(1)
+		}
+		return nil
+	}})
+	for i := range groups {
+		name := fmt.Sprint("flood", i)
+		r.declare(api.Group{Name: name})
+		r.fill(name, each, 0)
+		all = append(all, api.PushGroup{Name: name})
+	}
+	return all, givenBack
+}
+
+func TestQuickGroupsTakeTurnsInStreaks(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		const groups, each = 5, 1000
+		all, _ := r.floods(groups, each)
+		var order []string
+		r.start(r.Push(api.PushOptions{Groups: all, Concurrency: 1}, func(_ context.Context, d *api.Delivery) error {
+			order = append(order, d.Group)
+			time.Sleep(100 * time.Microsecond)
+			return nil
+		}))
+		time.Sleep(time.Second)
+		synctest.Wait()
+		require.Len(t, order, groups*each)
+		turns := len(slices.Compact(order))
+		assert.Less(t, turns, groups*each/10)
+		assert.GreaterOrEqual(t, turns, groups*each/40, "a turn is 4 ms")
+	})
+}
+
+func TestManyInstantGroupsHoldABoundedNumber(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		const groups = 40
+		all, _ := r.floods(groups, 1000)
+		r.start(r.Push(api.PushOptions{Groups: all, Concurrency: 1}, sleeper(time.Microsecond)))
+		for range 20 {
+			time.Sleep(time.Millisecond)
+			held := 0
+			for _, g := range all {
+				held += r.held(g.Name)
+			}
+			require.LessOrEqual(t, held, 8192+groups)
+		}
 	})
 }

@@ -27,10 +27,10 @@ func selfComparison() []heat {
 			return h
 		}
 		plan = append(plan,
-			each(40_000, withPrefetch, 0, 64, 256, 1024, 2000),
+			each(100_000, withPrefetch, 0, 64, 256, 1024, 2000),
 			heatOf(backend, small, 1, fairness, anymqOf),
 			slices.Concat(heatOf(backend, small, 100_000, backlogOf(100_000), anymqOf), heatOf(backend, small, 1_000_000, backlogOf(1_000_000), anymqOf)),
-			each(30_000, overGroups, 10, 100),
+			each(200_000, overGroups, 10, 100),
 			each(30_000, withOpenLeases, 1000, 10_000),
 			heatOf(backend, small, 1, idle, anymqOf),
 		)

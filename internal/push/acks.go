@@ -22,6 +22,9 @@ func (r *run) gather(f *feed, outcomes []driver.Outcome, now time.Time) {
 	}
 	// Where handlers take no time at all, the clock is a test's, and may never move on.
 	worthwhile := depth >= leastToGather && f.perMessage > 0 && !f.ordered
+	if r.holders > 1 && f.turnLength() > 1 && r.prefetch == 0 {
+		worthwhile, depth = true, max(depth, 2*maxTurn) // the workers have other feeds
+	}
 	if worthwhile && !slices.ContainsFunc(outcomes, func(o driver.Outcome) bool { return o.Verb != driver.Ack }) {
 		f.acks = append(f.acks, outcomes...)
 	} else {
@@ -30,7 +33,7 @@ func (r *run) gather(f *feed, outcomes []driver.Outcome, now time.Time) {
 	switch gathered := len(f.acks); {
 	case gathered == 0:
 	// With no worker busy, the run has no gap.
-	case gathered >= depth/2, gathered >= depth/8 && f.workers == 0, r.stopping:
+	case gathered >= depth/2, f.workers == 0 && (gathered >= depth/8 || r.holders > 1 && len(f.ready) == 0), r.stopping:
 		f.flushAcks()
 	default:
 		r.tickBy(later(&r.nextAcks, now, ackPatience))

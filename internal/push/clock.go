@@ -99,12 +99,13 @@ func (r *run) tick() {
 	}
 	r.dispatch(now)
 	r.crowding = false
+	flowing := look && r.flowing()
 	for _, f := range r.feeds {
 		if renew {
 			r.renew(f, now)
 		}
 		if look {
-			r.lookForStale(f, now)
+			r.lookForStale(f, flowing, now)
 		}
 		r.crowding = r.crowding || f.crowded
 	}
@@ -114,15 +115,25 @@ func (r *run) tick() {
 	}
 }
 
+// flowing reports whether, at the pace since the last look, every feed's ready
+// messages start within staleAfter.
+func (r *run) flowing() bool {
+	ready, started := 0, 0
+	for _, f := range r.feeds {
+		ready, started = ready+len(f.ready), started+f.started
+	}
+	return ready <= 2*started
+}
+
 // lookForStale stops a feed from sitting on messages that an idle member could take.
-func (r *run) lookForStale(f *feed, now time.Time) {
-	started := f.started
-	f.started = 0
+func (r *run) lookForStale(f *feed, flowing bool, now time.Time) {
+	// One look at a standstill may be a pause of the whole process.
+	started, moved := f.started, f.moving
+	f.started, f.moving = 0, len(f.ready) <= 2*started || flowing && f.workers < r.slots(f)
 	if len(f.ready) == 0 || r.cfg.broadcast || r.hasWorker(f) {
 		return
 	}
-	moving := len(f.ready) <= 2*started
-	if moving || now.Sub(f.ready[0].taken) < staleAfter+r.cfg.Batch.Wait {
+	if f.moving || moved || now.Sub(f.ready[0].taken) < staleAfter+r.cfg.Batch.Wait {
 		return
 	}
 	forWorkers := r.slots(f) * r.cfg.Batch.Size

@@ -7,8 +7,13 @@ import (
 	"github.com/anymq/anymq/driver"
 )
 
-// reserveFor is how long a worker is kept free for a starved feed to fetch.
-const reserveFor = 250 * time.Millisecond
+const (
+	// reserveFor is how long a worker is kept free for a starved feed to fetch.
+	reserveFor = 250 * time.Millisecond
+	// A feed's turn is at most maxTurn messages, and turnTime of the handlers' time.
+	maxTurn  = 128
+	turnTime = 4 * time.Millisecond
+)
 
 // reconsider acts on a change that may concern every feed.
 func (r *run) reconsider() {
@@ -50,12 +55,24 @@ func (r *run) pick(now time.Time) *feed {
 			r.reserve(f, now)
 		}
 		if f.due(r.cfg.Batch, now) {
-			r.turn = index + 1
+			r.turn = index
+			if f.streak += r.cfg.Batch.Size; f.streak >= f.turnLength() || len(f.ready) <= r.cfg.Batch.Size {
+				r.turn, f.streak = index+1, 0
+			}
 			r.unreserve(f)
 			return f
 		}
 	}
 	return nil
+}
+
+// turnLength is how many messages the feed starts in one turn. Quick ones go in a
+// streak, so that the broker gets their acks, and refills them, together.
+func (f *feed) turnLength() int {
+	if f.perMessage == 0 || f.ordered {
+		return 1
+	}
+	return int(min(turnTime/f.perMessage, maxTurn))
 }
 
 // hasWorker reports whether the limits let the feed start a worker now.
@@ -201,13 +218,14 @@ func (r *run) finish(w *worker, outcomes []driver.Outcome, more bool) bool {
 	}
 	r.gather(f, outcomes, now)
 	f.working -= len(w.items)
+	waited := w.started.Sub(w.items[len(w.items)-1].taken)
 	for _, it := range w.items {
 		it.worker, it.Message = nil, api.Message{}
 		if f.ordered {
 			delete(f.busyQueues, it.Queue)
 		}
 	}
-	if !f.ordered && f.time(now.Sub(w.started), w.handled, r.slots(f), r.share(f), now) && f.readAhead > 0 {
+	if !f.ordered && f.time(waited, now.Sub(w.started), w.handled, r.slots(f), r.deepest(), r.share(f), now) && f.readAhead > 0 {
 		f.crowded = false
 	}
 	delete(r.workers, w)

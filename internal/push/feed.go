@@ -39,6 +39,7 @@ type feed struct {
 	readyBytes int
 	working    int // messages with a worker
 	workers    int
+	streak     int // messages started in this turn
 	busyQueues map[string]bool
 	acks       []driver.Outcome // gathered, and not yet with the settler
 	sizer
@@ -48,7 +49,8 @@ type feed struct {
 	// time, until a reservation finds nothing to do.
 	starved, crowded bool
 	reservedUntil    time.Time
-	started          int // messages given to workers since the last look for stale ones
+	started          int  // messages given to workers since the last look for stale ones
+	moving           bool // at that look, the ready messages were about to start
 
 	wake      sync.Cond
 	window    int // the window that the source has applied

@@ -13,6 +13,10 @@ const (
 	// enough to cover round trips to the broker, too little to be unfair.
 	readAheadTime = 40 * time.Millisecond
 	maxReadAhead  = 1024
+	// maxSharedReadAhead is for all of a consumer's busy feeds together.
+	maxSharedReadAhead = 8 * maxReadAhead
+	// maxInHand is the wait for a worker that the read-ahead may grow to.
+	maxInHand = staleAfter / 2
 	// regrowAfter is how long the read-ahead stays shut after it was too deep.
 	regrowAfter = time.Second
 	// presumedSize is what a message counts for until one has been seen.
@@ -24,6 +28,7 @@ const (
 type sizer struct {
 	readAhead  int
 	perMessage time.Duration // moving average of a worker's time for one message
+	inHand     time.Duration // moving average of a message's wait for a worker
 	handled    int           // since readAhead last changed
 	shutUntil  time.Time
 	slowSince  time.Time // zero unless the handlers are too slow for readAhead
@@ -40,6 +45,9 @@ func (r *run) slots(f *feed) int { return min(cmp.Or(f.Concurrency, r.concurrenc
 func (r *run) share(f *feed) time.Duration {
 	return min(time.Duration(r.slots(f))*readAheadTime, time.Duration(r.concurrency)*readAheadTime/time.Duration(max(r.holders, 1)))
 }
+
+// deepest bounds the feed's read-ahead however quick its handler is.
+func (r *run) deepest() int { return min(maxReadAhead, maxSharedReadAhead/max(r.holders, 1)) }
 
 // limit is how many messages the feed may hold.
 func (r *run) limit(f *feed) int {
@@ -67,17 +75,18 @@ func (s *sizer) weigh(bytes, count int) {
 }
 
 // time takes note of a handler call, and reports whether the read-ahead changed.
-func (s *sizer) time(took time.Duration, messages, slots int, share time.Duration, now time.Time) bool {
+func (s *sizer) time(waited, took time.Duration, messages, slots, deepest int, share time.Duration, now time.Time) bool {
 	sample := took / time.Duration(messages)
 	if s.perMessage == 0 {
 		s.perMessage = sample
 	}
 	s.perMessage += (sample - s.perMessage) / time.Duration(max(32/messages, 2))
+	s.inHand += (waited - s.inHand) / time.Duration(max(32/messages, 2))
 	s.handled += messages
 
 	wanted := 0
 	if each := max(s.perMessage, 1); each*time.Duration(messages) < readAheadTime {
-		wanted = int(min(share/each, maxReadAhead))
+		wanted = int(min(share/each, time.Duration(deepest)))
 	}
 	if wanted >= s.readAhead/2 {
 		s.slowSince = time.Time{}
@@ -90,7 +99,15 @@ func (s *sizer) time(took time.Duration, messages, slots int, share time.Duratio
 		s.readAhead = floorPowerOfTwo(wanted)
 	case wanted >= max(2*s.readAhead, 1) && s.handled >= slots+s.readAhead && !now.Before(s.shutUntil):
 		// Growing by steps keeps a few quick messages from opening it wide.
-		s.readAhead = floorPowerOfTwo(min(wanted, 8*max(s.readAhead, slots)))
+		step := min(wanted, 8*max(s.readAhead, slots))
+		// Quick handlers are bound by the processors, which their own times do not show.
+		working := slots * messages
+		affordable := float64(working+s.readAhead)*float64(maxInHand)/float64(max(s.inHand, 1)) - float64(working)
+		grown := floorPowerOfTwo(int(max(min(float64(step), affordable), 0)))
+		if grown <= s.readAhead {
+			return false
+		}
+		s.readAhead = grown
 	default:
 		return false
 	}

@@ -1,0 +1,21 @@
+package push
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// No clock that a test controls makes the processors the bottleneck.
+func TestReadAheadStopsGrowingOnceMessagesWaitInHand(t *testing.T) {
+	const slots = 16
+	for each, want := range map[time.Duration]int{time.Microsecond: maxReadAhead, 200 * time.Microsecond: 128, 10 * time.Millisecond: 0} {
+		var s sizer
+		for range 10_000 {
+			waited := time.Duration(slots+s.readAhead) * each
+			s.time(waited, time.Microsecond, 1, slots, maxReadAhead, slots*readAheadTime, time.Now())
+		}
+		assert.Equal(t, want, s.readAhead, "one message every %s", each)
+	}
+}
