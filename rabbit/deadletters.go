@@ -131,6 +131,9 @@ func (b *broker) passOver(ctx context.Context, s *session, g group, each func([]
 		link.Sleep(ctx, 10*time.Millisecond)
 		q, err = s.inspect(queue)
 	}
+	if err == nil && q.Messages == 0 {
+		q.Messages, err = s.countByGet(queue)
+	}
 	for size, left := firstRound, q.Messages; err == nil && left > 0; {
 		var round []amqp.Delivery
 		f := &feed{ch: s.ch, tag: "anymq-" + strconv.Itoa(left)}
@@ -155,6 +158,19 @@ func (b *broker) passOver(ctx context.Context, s *session, g group, each func([]
 		err = cmp.Or(err, s.syncAcks(queue))
 	}
 	return err
+}
+
+// countByGet tells an empty queue from one that is busy or has no leader, which also counts zero.
+func (s *session) countByGet(queue string) (messages int, err error) {
+	err = s.do(func(ch *link.Channel) error {
+		d, found, err := ch.Get(queue, false)
+		if !found {
+			return err
+		}
+		messages = int(d.MessageCount) + 1
+		return d.Nack(false, true)
+	})
+	return messages, err
 }
 
 // syncAcks returns once a queue has the channel's acks, which a close could drop.

@@ -77,7 +77,7 @@ func (in *intake) call(fn func(*link.Channel) error) error {
 
 func (in *intake) inspect(queue string) (q amqp.Queue, err error) {
 	err = in.call(func(ch *link.Channel) error {
-		q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		q, err = countQueue(ch, queue)
 		return err
 	})
 	return q, err

@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -80,7 +81,7 @@ func (m *membership) balance(ctx context.Context, all []api.Queue) ([]api.Queue,
 	if err := m.audit(); err != nil {
 		return nil, err
 	}
-	seats := max(q.Consumers, 1)
+	seats := cmp.Or(q.Consumers, m.seats, 1) // a queue that is too busy to count reports none
 	if seats > 1 {
 		m.census.take(ctx, m.locks.broker.publisher, seats, m.seatLock)
 	}

@@ -70,7 +70,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
 			"TLS": p.testTLS, "OddCharacters": p.testOddCharacters, "Permissions": p.testPermissions, "Rotation": p.testRotation,
 			"ChannelLimit": p.testChannelLimit, "BrokersSizeLimit": p.testSizeLimit, "RefusedWrites": p.testRefusedWrites,
-			"VanishedLock": p.testVanishedLock,
+			"VanishedLock": p.testVanishedLock, "BusyQueues": p.testBusyQueues,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -334,4 +334,29 @@ func (p private) testForgottenStreamConsumers(t *testing.T) {
 	view, err = log.Watch(r.ctx, view)
 	require.NoError(t, err)
 	assert.Len(t, view.Queues, 2)
+}
+
+// The broker counts zero for a quorum queue that is slow to answer.
+func (p private) testBusyQueues(t *testing.T) {
+	r := newRig(t, p.config(t))
+	r.buried([]api.Message{{ID: "dead"}})
+	r.send(api.Message{ID: "a"})
+	r.eventually("one message to wait", func() bool { return r.backlog("g") == 1 })
+
+	// The queue stands still until that long after it is next asked to count.
+	hold := func(queue string, d time.Duration) {
+		p.eval(t, `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"`+queue+`">>))`,
+			`Pid = whereis(element(1, amqqueue:get_pid(Q)))`, `Self = self()`,
+			fmt.Sprintf(`spawn(fun() -> erlang:suspend_process(Pid), Self ! held, (fun Wait() ->
+				{messages, Ms} = process_info(Pid, messages),
+				case string:find(io_lib:format("~w", [Ms]), "query_stat") of
+					nomatch -> timer:sleep(5), Wait();
+					_ -> timer:sleep(%d)
+				end end)() end)`, d.Milliseconds()),
+			`receive held -> ok end`)
+	}
+	hold(r.names.group("g"), countTimeout+50*time.Millisecond)
+	assert.Equal(t, 1, r.backlog("g"))
+	hold(r.deadQueue("g"), (countTries+2)*countTimeout)
+	assert.Len(t, r.deadLetters("g", driver.Keep), 1)
 }

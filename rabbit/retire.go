@@ -3,6 +3,8 @@ package rabbit
 import (
 	"slices"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // Until RabbitMQ 4.3, a message that a quorum queue has assigned to a consumer at
@@ -110,11 +112,14 @@ func (s *plainSource) standIn(in *intake, credit int) error {
 	}
 	// The broker answers a consume before the queue has it. This waits for that,
 	// and for what the queue had sent to the others.
-	if _, err := in.inspect(s.queue); err != nil {
-		return err
+	if q, err := in.inspect(s.queue); err != nil || !drained(q) {
+		return err // a backlog exhausts them all
 	}
 	return s.cancelIf(in, func(sub *subscription) bool { return sub != standIn && !standIn.exhausted() })
 }
+
+// drained is for a queue that has a consumer: one that is too busy to count reports none.
+func drained(q amqp.Queue) bool { return q.Messages == 0 && q.Consumers > 0 }
 
 // confirmQuiet tells a quiet queue from a slow broker.
 func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
@@ -122,7 +127,7 @@ func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if q.Messages > 0 {
+	if !drained(q) {
 		return false, s.rest(s.hands.life, in, trickleProbe)
 	}
 	return s.survey() == last, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -40,9 +41,27 @@ func (s *session) close() {
 // inspect counts a queue's waiting messages and its consumers.
 func (s *session) inspect(queue string) (q amqp.Queue, err error) {
 	err = s.do(func(ch *link.Channel) error {
-		q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		q, err = countQueue(ch, queue)
 		return err
 	})
+	return q, err
+}
+
+// A quorum queue that does not answer within countTimeout is reported as empty and
+// unused, so a slow zero is asked for again, up to countTries in all.
+const (
+	countTimeout = 250 * time.Millisecond
+	countTries   = 4
+)
+
+func countQueue(ch *link.Channel, queue string) (q amqp.Queue, err error) {
+	for range countTries {
+		began := time.Now()
+		q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+		if err != nil || q.Messages+q.Consumers > 0 || time.Since(began) < countTimeout {
+			break
+		}
+	}
 	return q, err
 }
 
