@@ -100,6 +100,9 @@ func (r *run) tick() {
 	r.dispatch(now)
 	r.crowding = false
 	flowing := look && r.flowing()
+	if look {
+		r.rivals = max(r.holders, r.rivals*15/16)
+	}
 	for _, f := range r.feeds {
 		if renew {
 			r.renew(f, now)

@@ -160,6 +160,7 @@ func (r *run) admit(f *feed, leases []driver.Lease) {
 	}
 	if len(f.held) == 0 {
 		r.holders++
+		r.rivals = max(r.rivals, r.holders)
 	}
 	now := time.Now()
 	items := make([]item, len(leases))

@@ -39,6 +39,7 @@ type run struct {
 	spare    []*worker
 	reserved int  // workers kept free for starved feeds
 	holders  int  // feeds that hold a message
+	rivals   int  // their recent peak, since a busy feed is often empty for a moment
 	crowding bool // a feed may be crowded
 	idle     chan struct{}
 	stopping bool
@@ -69,7 +70,7 @@ func (r *run) serve() error {
 		r.fail(err)
 	}
 	r.mu.Lock()
-	r.feeds = feeds
+	r.feeds, r.rivals = feeds, len(feeds)
 	r.stopping = r.active.Err() != nil
 	r.mu.Unlock()
 	for _, f := range feeds {

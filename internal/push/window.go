@@ -43,11 +43,11 @@ func (r *run) slots(f *feed) int { return min(cmp.Or(f.Concurrency, r.concurrenc
 // share is how much of the handlers' time the feed may read ahead. Feeds that
 // compete for the workers divide it, or their messages would go stale in hand.
 func (r *run) share(f *feed) time.Duration {
-	return min(time.Duration(r.slots(f))*readAheadTime, time.Duration(r.concurrency)*readAheadTime/time.Duration(max(r.holders, 1)))
+	return min(time.Duration(r.slots(f))*readAheadTime, time.Duration(r.concurrency)*readAheadTime/time.Duration(max(r.rivals, 1)))
 }
 
 // deepest bounds the feed's read-ahead however quick its handler is.
-func (r *run) deepest() int { return min(maxReadAhead, maxSharedReadAhead/max(r.holders, 1)) }
+func (r *run) deepest() int { return min(maxReadAhead, maxSharedReadAhead/max(r.rivals, 1)) }
 
 // limit is how many messages the feed may hold.
 func (r *run) limit(f *feed) int {
@@ -84,11 +84,15 @@ func (s *sizer) time(waited, took time.Duration, messages, slots, deepest int, s
 	s.inHand += (waited - s.inHand) / time.Duration(max(32/messages, 2))
 	s.handled += messages
 
-	wanted := 0
-	if each := max(s.perMessage, 1); each*time.Duration(messages) < readAheadTime {
-		wanted = int(min(share/each, time.Duration(deepest)))
+	depthFor := func(each time.Duration) int {
+		if each*time.Duration(messages) >= readAheadTime {
+			return 0
+		}
+		return int(min(share/max(each, 1), time.Duration(deepest)))
 	}
-	if wanted >= s.readAhead/2 {
+	wanted := depthFor(s.perMessage)
+	// One slow call lingers in the average, and matters only if messages wait.
+	if wanted >= s.readAhead/2 || depthFor(sample) >= s.readAhead && s.inHand < maxInHand {
 		s.slowSince = time.Time{}
 	} else if s.slowSince.IsZero() {
 		s.slowSince = now.Add(-took)
