@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -71,10 +73,18 @@ func (e *anymqEndpoint) sendBatches(ctx context.Context, bodies [][]byte) error 
 }
 
 func (e *anymqEndpoint) push(ctx context.Context, handle func([]byte)) error {
-	return e.client.Push(e.options, func(_ context.Context, d *api.Delivery) error {
+	var respent atomic.Int64
+	err := e.client.Push(e.options, func(_ context.Context, d *api.Delivery) error {
+		if d.Attempt > 1 {
+			respent.Add(1)
+		}
 		handle(d.Body)
 		return nil
 	}).Run(ctx)
+	if n := respent.Load(); n > 0 {
+		return fmt.Errorf("%d messages lost an attempt that no handler made", n)
+	}
+	return err
 }
 
 // simple has as many messages out at once as the peers' prefetch.

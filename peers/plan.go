@@ -38,12 +38,12 @@ func comparison() []heat {
 	for _, size := range []int{small, large} {
 		count := func(n int) int { return n / map[int]int{small: 1, large: 8}[size] }
 		plan = append(plan,
-			heatOf("rabbit", size, count(20_000), sendThenPush, rabbitAll...),
-			heatOf("rabbit", size, count(20_000), asyncThenSimple, rabbitPair...),
-			heatOf("rabbit", size, count(20_000), batchOnly, rabbitPair...),
-			heatOf("rabbit", size, count(40_000), pullOnly, rabbitPair...),
-			heatOf("rocketmq", size, count(40_000), sendThenPush, rocketPair...),
-			heatOf("rocketmq", size, count(80_000), pullOnly, rocketPair...),
+			heatOf("rabbit", size, count(30_000), sendThenPush, rabbitAll...),
+			heatOf("rabbit", size, count(40_000), asyncThenSimple, rabbitPair...),
+			heatOf("rabbit", size, count(40_000), batchOnly, rabbitPair...),
+			heatOf("rabbit", size, count(80_000), pullOnly, rabbitPair...),
+			heatOf("rocketmq", size, count(100_000), sendThenPush, rocketPair...),
+			heatOf("rocketmq", size, count(120_000), pullOnly, rocketPair...),
 			heatOf("memory", size, count(200_000), sendToAck, anymqOf, watermillOf, gocdkOf),
 		)
 	}
