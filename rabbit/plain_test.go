@@ -219,3 +219,30 @@ func TestADeletedTopicFailsAloneUnderLoad(t *testing.T) {
 	}
 	assert.Equal(t, sent, r.backlog("g"))
 }
+
+// A consumer that was cancelled just as they arrived would cost them an attempt.
+func TestAConsumerOutlastsTheCopiesOnTheirWayToIt(t *testing.T) {
+	r := shared(t)
+	r.declare(api.Group{Name: "g"})
+	r.send(api.Message{ID: "a"})
+	source := r.consume("g")
+	leases := r.take(source, 1, 8)
+
+	r.publisher.mu.Lock()
+	var calls sync.WaitGroup
+	calls.Go(func() { assert.Nil(t, source.Settle(r.ctx, outcomes(release, leases...), nil)) })
+	s := source.(*plainSource)
+	r.eventually("the copy to set out", func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return s.copying > 0
+	})
+	calls.Go(func() {
+		_, err := source.Fetch(r.ctx, driver.Demand{Hold: time.Minute})
+		assert.NoError(t, err)
+	})
+	time.Sleep(3 * quietPeriod)
+	assert.Positive(t, s.survey().consumers)
+	r.publisher.mu.Unlock()
+	calls.Wait()
+}

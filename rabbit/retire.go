@@ -3,8 +3,6 @@ package rabbit
 import (
 	"slices"
 	"time"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // Until RabbitMQ 4.3, a message that a quorum queue has assigned to a consumer at
@@ -69,13 +67,14 @@ func (s *plainSource) retire(in *intake) error {
 
 // survey sums up the consumers.
 type survey struct {
-	consumers, credit int
-	heard             time.Time
+	consumers, credit, copying int
+	heard                      time.Time
 }
 
 func (s *plainSource) survey() (sum survey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	sum.copying = s.copying
 	for _, sub := range s.subs {
 		sum.consumers++
 		sum.credit += sub.credit - sub.open
@@ -112,22 +111,27 @@ func (s *plainSource) standIn(in *intake, credit int) error {
 	}
 	// The broker answers a consume before the queue has it. This waits for that,
 	// and for what the queue had sent to the others.
-	if q, err := in.inspect(s.queue); err != nil || !drained(q) {
+	if drained, err := s.drained(in); !drained {
 		return err // a backlog exhausts them all
 	}
 	return s.cancelIf(in, func(sub *subscription) bool { return sub != standIn && !standIn.exhausted() })
 }
 
-// drained is for a queue that has a consumer: one that is too busy to count reports none.
-func drained(q amqp.Queue) bool { return q.Messages == 0 && q.Consumers > 0 }
+// drained reports whether the queue is empty, with none of the source's own
+// copies on their way to it. One that is too busy to count reports no consumers.
+func (s *plainSource) drained(in *intake) (bool, error) {
+	before := s.survey()
+	q, err := in.inspect(s.queue)
+	return err == nil && q.Messages == 0 && q.Consumers > 0 && before.copying+s.survey().copying == 0, err
+}
 
 // confirmQuiet tells a quiet queue from a slow broker.
 func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
-	q, err := in.inspect(s.queue)
+	drained, err := s.drained(in)
 	if err != nil {
 		return false, err
 	}
-	if !drained(q) {
+	if !drained {
 		return false, s.rest(s.hands.life, in, trickleProbe)
 	}
 	return s.survey() == last, nil

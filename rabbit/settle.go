@@ -142,7 +142,9 @@ func (h *holder) storeCopies(ctx context.Context, in *intake, claims []claim, re
 	// Once the originals are back in their queue, copies would be duplicates.
 	ctx, cancel := within(ctx, in.life)
 	defer cancel()
+	h.noteCopying(1)
 	errs := h.publisher.send(ctx, parcels)
+	h.noteCopying(-1)
 	if errs == nil {
 		return claims
 	}
@@ -160,6 +162,12 @@ func (h *holder) storeCopies(ctx context.Context, in *intake, claims []claim, re
 		results.set(copied[i].index, err)
 	}
 	return slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return results.errs[c.index] != nil })
+}
+
+func (h *holder) noteCopying(change int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.copying += change
 }
 
 // wrapCopy makes the parcel that takes a held message's place. A copy starts with

@@ -55,6 +55,8 @@ type holder struct {
 	failure  error
 	failures int
 	closed   bool
+	// copying counts the Settle calls whose copies are not yet confirmed.
+	copying int
 }
 
 // Consume implements [driver.Broker].
