@@ -1,9 +1,9 @@
 package produce
 
 import (
-	"bufio"
 	"context"
 	"crypto/rand"
+	mathrand "math/rand/v2"
 	"sync"
 	"time"
 
@@ -63,12 +63,16 @@ func (p Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) er
 	return nil
 }
 
-// entropy holds buffered readers of crypto/rand, each read of which costs as much
-// as a fifth of a send to memory.
-var entropy = sync.Pool{New: func() any { return bufio.NewReader(rand.Reader) }}
+// entropy holds generators seeded from crypto/rand, which even when buffered costs
+// a tenth of a send to memory. Collections empty the pool, and so renew the seeds.
+var entropy = sync.Pool{New: func() any {
+	var seed [32]byte
+	_, _ = rand.Read(seed[:]) // it never fails
+	return mathrand.NewChaCha8(seed)
+}}
 
 func newID() string {
-	random := entropy.Get().(*bufio.Reader)
+	random := entropy.Get().(*mathrand.ChaCha8)
 	defer entropy.Put(random)
 	return uuid.Must(uuid.NewV7FromReader(random)).String()
 }
