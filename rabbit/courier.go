@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -16,6 +17,15 @@ import (
 // maxMandatory bounds the mandatory parcels in flight on a channel, so that their
 // returns always fit its buffer: amqp091 drops those that do not.
 const maxMandatory = 256
+
+// A courier that is owed a confirm looks in each patrolEvery. It starts over on a new
+// connection once that has taken patrolsAbandoned and its sender has given up, or
+// patrolsAtMost in any case.
+const (
+	patrolEvery      = 5 * time.Second
+	patrolsAbandoned = 2
+	patrolsAtMost    = 12
+)
 
 // courier carries one route's parcels at a time on a channel of its own: it
 // writes them in order, without waiting, and finishes each as it is confirmed.
@@ -38,11 +48,16 @@ type courier struct {
 	// is needed for delayed parcels, which reach their exchange only later, and
 	// when the broker has missed one.
 	checked, suspect bool
+	// overdue is the confirm that was awaited at the last patrols.
+	overdue *amqp.DeferredConfirmation
+	patrols int
 }
 
 func (c *courier) run() {
 	life := c.crew.life
 	c.pauses = retryPauses()
+	ticker := time.NewTicker(patrolEvery)
+	defer ticker.Stop()
 	for life.Err() == nil {
 		c.collect()
 		congested, err := c.write()
@@ -51,9 +66,10 @@ func (c *courier) run() {
 			continue
 		}
 		var confirmed <-chan struct{}
+		var patrol <-chan time.Time
 		switch {
 		case len(c.flying) > 0:
-			confirmed = c.flying[0].confirm.Done()
+			confirmed, patrol = c.flying[0].confirm.Done(), ticker.C
 		case len(c.unwritten) == 0 && c.busy():
 			continue
 		}
@@ -62,6 +78,8 @@ func (c *courier) run() {
 			if err := c.land(); err != nil {
 				c.recoverFrom(err)
 			}
+		case <-patrol:
+			c.patrol()
 		case <-congested:
 		case <-c.bell:
 		case <-life.Done():
@@ -69,6 +87,19 @@ func (c *courier) run() {
 	}
 	for _, p := range slices.Concat(c.flying, c.unwritten) {
 		p.abandon(closedError)
+	}
+}
+
+// patrol ends a connection on which a confirm seems lost, since every later one
+// would wait behind it. Closing only the channel needs an answer from it.
+func (c *courier) patrol() {
+	first := c.flying[0]
+	if first.confirm != c.overdue || c.link.Trouble() != nil {
+		c.overdue, c.patrols = first.confirm, 0
+		return
+	}
+	if c.patrols++; c.patrols >= patrolsAtMost || c.patrols >= patrolsAbandoned && first.finished() {
+		c.ch.Conn.Abort()
 	}
 }
 

@@ -70,7 +70,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 		for name, test := range map[string]func(*testing.T){
 			"TLS": p.testTLS, "OddCharacters": p.testOddCharacters, "Permissions": p.testPermissions, "Rotation": p.testRotation,
 			"ChannelLimit": p.testChannelLimit, "BrokersSizeLimit": p.testSizeLimit, "RefusedWrites": p.testRefusedWrites,
-			"VanishedLock": p.testVanishedLock, "BusyQueues": p.testBusyQueues,
+			"VanishedLock": p.testVanishedLock, "BusyQueues": p.testBusyQueues, "LostConfirm": p.testLostConfirm,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -359,4 +359,23 @@ func (p private) testBusyQueues(t *testing.T) {
 	assert.Equal(t, 1, r.backlog("g"))
 	hold(r.deadQueue("g"), (countTries+2)*countTimeout)
 	assert.Len(t, r.deadLetters("g", driver.Keep), 1)
+}
+
+func (p private) testLostConfirm(t *testing.T) {
+	r := newRig(t, p.config(t))
+	r.declare(api.Group{Name: "g"})
+	r.send(api.Message{ID: "a"})
+	// The queue monitors the channels that publish to it.
+	p.eval(t, `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"`+r.names.group("g")+`">>))`,
+		`{monitors, Ms} = process_info(whereis(element(1, amqqueue:get_pid(Q))), monitors)`,
+		`[Ch] = [Pid || {process, Pid} <- Ms, lists:member(Pid, rabbit_channel:list())]`, `Self = self()`,
+		`spawn(fun() -> erlang:suspend_process(Ch), Self ! held, timer:sleep(120000) end)`,
+		`receive held -> ok end`)
+
+	brief, cancel := context.WithTimeout(r.ctx, time.Second)
+	defer cancel()
+	require.ErrorIs(t, r.publish(brief, api.Message{ID: "b"})[0], api.ErrUnknownOutcome)
+	long, cancel := context.WithTimeout(r.ctx, 8*patrolEvery)
+	defer cancel()
+	assert.NoError(t, r.publish(long, api.Message{ID: "c"})[0])
 }
