@@ -75,6 +75,12 @@ func (b *Broker) configureRabbit(ctx context.Context, opts Options) error {
 	return writeFiles(b.dir, map[string]string{".erlang.cookie": rand.Text()})
 }
 
+// The broker saves the names of new quorum queues half a second late, and one that is killed sooner loses those queues.
+// Tests kill it that soon, so this saves them every 5 ms. The broker's script would split it at a space.
+const saveQueueNames = "spawn(fun()->(fun(Loop)->Loop(Loop)end)(fun(Loop)->" +
+	"catch(dets:sync(ra_directory_reverse)),catch(dets:sync(ra_coordination_directory_reverse))," +
+	"timer:sleep(5),Loop(Loop)end)end)"
+
 func rabbitEnv(n *Node, distributionPort int) []string {
 	return []string{
 		"RABBITMQ_NODENAME=" + n.name,
@@ -86,7 +92,7 @@ func rabbitEnv(n *Node, distributionPort int) []string {
 		"RABBITMQ_MNESIA_BASE=" + filepath.Join(n.dir, "data"),
 		"RABBITMQ_LOG_BASE=" + n.dir,
 		"RABBITMQ_LOGS=-",
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangLoopback,
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + erlangLoopback + " -eval " + saveQueueNames,
 		"RABBITMQ_CTL_ERL_ARGS=" + erlangLoopback,
 		// The machine is shared with the tests: neither spin nor cling to a core.
 		"RABBITMQ_SCHEDULER_BUSY_WAIT_THRESHOLD=none",
