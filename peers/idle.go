@@ -16,6 +16,9 @@ import (
 // stand out from what a broker burns alone.
 var idle = ownScript("idle", func(ctx context.Context, t *trial, e *anymqEndpoint, name string) error {
 	const consumers, settling = 20, 2 * time.Second
+	if readMeter().cores == 0 {
+		return errors.New("the machine's load cannot be read without /proc/stat")
+	}
 	time.Sleep(settling)
 	clientAlone, brokerAlone := coresInUse()
 	waiting, stop := context.WithCancel(ctx)
