@@ -49,7 +49,7 @@ func (p private) testVanishedLock(t *testing.T) {
 	c, _ := r.catalogs.current()
 	lock := r.names.lock("queue", "g", c.Groups["g"].Generation, firstQueue.Topic, firstQueue.ID)
 
-	p.eval(t, `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"`+lock+`">>))`,
+	p.eval(t, lookUpQ(lock),
 		`{ok, _} = rabbit_amqqueue:delete(Q, false, false, <<"test">>)`)
 	rival := r.raw()
 	_, err := rival.QueueDeclare(lock, false, false, true, false, nil)

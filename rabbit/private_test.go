@@ -42,6 +42,11 @@ func (p private) eval(t *testing.T, expressions ...string) string {
 	return out
 }
 
+// lookUpQ binds Q to a queue of the default virtual host.
+func lookUpQ(queue string) string {
+	return `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"` + queue + `">>))`
+}
+
 func addUser(name, password, vhost, configure, write string) string {
 	return fmt.Sprintf(`ok = rabbit_auth_backend_internal:add_user(<<"%[1]s"/utf8>>, <<"%[2]s"/utf8>>, <<"test">>),
 		ok = rabbit_auth_backend_internal:set_permissions(<<"%[1]s"/utf8>>, <<"%[3]s"/utf8>>, <<"%[4]s">>, <<"%[5]s">>, <<"%[5]s">>, <<"test">>)`,
@@ -345,7 +350,7 @@ func (p private) testBusyQueues(t *testing.T) {
 
 	// The queue stands still until that long after it is next asked to count.
 	hold := func(queue string, d time.Duration) {
-		p.eval(t, `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"`+queue+`">>))`,
+		p.eval(t, lookUpQ(queue),
 			`Pid = whereis(element(1, amqqueue:get_pid(Q)))`, `Self = self()`,
 			fmt.Sprintf(`spawn(fun() -> erlang:suspend_process(Pid), Self ! held, (fun Wait() ->
 				{messages, Ms} = process_info(Pid, messages),
@@ -366,7 +371,7 @@ func (p private) testLostConfirm(t *testing.T) {
 	r.declare(api.Group{Name: "g"})
 	r.send(api.Message{ID: "a"})
 	// The queue monitors the channels that publish to it.
-	p.eval(t, `{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"`+r.names.group("g")+`">>))`,
+	p.eval(t, lookUpQ(r.names.group("g")),
 		`{monitors, Ms} = process_info(whereis(element(1, amqqueue:get_pid(Q))), monitors)`,
 		`[Ch] = [Pid || {process, Pid} <- Ms, lists:member(Pid, rabbit_channel:list())]`, `Self = self()`,
 		`spawn(fun() -> erlang:suspend_process(Ch), Self ! held, timer:sleep(120000) end)`,

@@ -99,22 +99,27 @@ func (r *run) tick() {
 	}
 	r.dispatch(now)
 	r.crowding = false
-	flowing := look && r.flowing()
 	if look {
-		r.rivals = max(r.holders, r.rivals*15/16)
+		r.look(now)
 	}
 	for _, f := range r.feeds {
 		if renew {
 			r.renew(f, now)
-		}
-		if look {
-			r.lookForStale(f, flowing, now)
 		}
 		r.crowding = r.crowding || f.crowded
 	}
 	r.reconsider()
 	for _, f := range r.feeds {
 		r.watch(f, now)
+	}
+}
+
+// look is the clock's check on the pace of every feed.
+func (r *run) look(now time.Time) {
+	r.rivals = max(r.holders, r.rivals*15/16)
+	flowing := r.flowing()
+	for _, f := range r.feeds {
+		r.lookForStale(f, flowing, now)
 	}
 }
 
@@ -131,8 +136,9 @@ func (r *run) flowing() bool {
 // lookForStale stops a feed from sitting on messages that an idle member could take.
 func (r *run) lookForStale(f *feed, flowing bool, now time.Time) {
 	// One look at a standstill may be a pause of the whole process.
-	started, moved := f.started, f.moving
-	f.started, f.moving = 0, len(f.ready) <= 2*started || flowing && f.workers < r.slots(f)
+	moved := f.moving
+	f.moving = len(f.ready) <= 2*f.started || flowing && f.workers < r.slots(f)
+	f.started = 0
 	if len(f.ready) == 0 || r.cfg.broadcast || r.hasWorker(f) {
 		return
 	}

@@ -80,8 +80,9 @@ func (s *sizer) time(waited, took time.Duration, messages, slots, deepest int, s
 	if s.perMessage == 0 {
 		s.perMessage = sample
 	}
-	s.perMessage += (sample - s.perMessage) / time.Duration(max(32/messages, 2))
-	s.inHand += (waited - s.inHand) / time.Duration(max(32/messages, 2))
+	smoothing := time.Duration(max(32/messages, 2))
+	s.perMessage += (sample - s.perMessage) / smoothing
+	s.inHand += (waited - s.inHand) / smoothing
 	s.handled += messages
 
 	depthFor := func(each time.Duration) int {
