@@ -7,6 +7,7 @@ linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - intrange
@@ -18,6 +19,16 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        tests:
+          list-mode: lax
+          files: [$test]
+          deny:
+            - pkg: github.com/apache/rocketmq-client-go/v2/consumer
+              desc: &races it has data races, which fail a test now and then; run it as a child, as rocketmq/internal/interop does
+            - pkg: github.com/apache/rocketmq-client-go/v2/producer
+              desc: *races
     nolintlint:
       require-explanation: true
       require-specific: true
