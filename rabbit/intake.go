@@ -38,7 +38,10 @@ type subscription struct {
 	// heard is the time of its start or last arrival.
 	heard time.Time
 	// frozen holds back its acks, which would give it credit, until it is gone.
-	frozen     bool
+	frozen  bool
+	standIn bool
+	// pardoning says that it may be sent what crossed another's cancel.
+	pardoning  bool
 	cancelling bool
 	gone       chan struct{}
 }

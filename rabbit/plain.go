@@ -133,6 +133,9 @@ func (s *plainSource) arrive(m *held) {
 	if m.in != s.in {
 		return
 	}
+	if m.sub != nil && m.sub.pardoning {
+		pardon(m)
+	}
 	s.register(m)
 	if due := s.notBefore(m); !due.IsZero() {
 		s.park(m, due)

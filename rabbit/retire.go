@@ -13,8 +13,10 @@ import (
 //   - Those that are exhausted are cancelled at once.
 //   - If messages trickle in, a stand-in of higher priority takes them while the
 //     others are cancelled. It has so little credit that it is soon exhausted.
-//   - If none has come for a while, they are cancelled, and a get finds and
-//     pardons one that came just then, unless another member is quicker.
+//   - If none has come for a while, they are cancelled.
+//
+// A burst can outrun the stand-in or end the quiet. What crosses a cancel then is
+// found and pardoned, unless another member is quicker.
 const (
 	quietPeriod  = 200 * time.Millisecond
 	trickleProbe = 50 * time.Millisecond
@@ -29,8 +31,8 @@ func (s *plainSource) retire(in *intake) error {
 		sub.frozen = true
 	}
 	s.mu.Unlock()
-	if s.broadcast != nil { // it has no attempts to lose
-		return s.cancelIf(in, func(*subscription) bool { return true })
+	if s.broadcast != nil {
+		return s.cancelIf(in, anyConsumer)
 	}
 	began := time.Now()
 	before, since, stoodIn := s.survey(), began, false
@@ -49,7 +51,7 @@ func (s *plainSource) retire(in *intake) error {
 		case quietIn <= 0 || overdue:
 			var quiet bool
 			if quiet, err = s.confirmQuiet(in, now); err == nil && (quiet || overdue) {
-				return s.cancelAndPardon(in, now.credit)
+				return s.cancelIf(in, anyConsumer)
 			}
 		case !stoodIn && time.Since(since) >= trickleProbe && arrivals > 0:
 			if now.credit > 2*arrivals+1 {
@@ -64,6 +66,8 @@ func (s *plainSource) retire(in *intake) error {
 		}
 	}
 }
+
+func anyConsumer(*subscription) bool { return true }
 
 // survey sums up the consumers.
 type survey struct {
@@ -88,24 +92,43 @@ func (s *plainSource) survey() (sum survey) {
 // cancelIf cancels the consumers that pick, called under the mutex, selects.
 func (s *plainSource) cancelIf(in *intake, pick func(*subscription) bool) error {
 	for {
-		s.mu.Lock()
-		i := slices.IndexFunc(s.subs, pick)
-		if i < 0 {
-			s.mu.Unlock()
+		sub, credit := s.takeOut(in, pick)
+		if sub == nil {
 			return nil
 		}
-		sub := s.subs[i]
-		s.subs = slices.Delete(s.subs, i, i+1)
-		in.unsynced = 0
-		s.mu.Unlock()
 		if err := in.cancel(sub); err != nil {
+			return err
+		}
+		if err := s.pardonCrossed(in, credit); err != nil {
 			return err
 		}
 	}
 }
 
+// takeOut forgets a consumer that is to be cancelled, and says how many messages
+// can lose an attempt by that.
+func (s *plainSource) takeOut(in *intake, pick func(*subscription) bool) (sub *subscription, credit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.subs, pick)
+	if i < 0 {
+		return nil, 0
+	}
+	sub = s.subs[i]
+	s.subs = slices.Delete(s.subs, i, i+1)
+	in.unsynced = 0
+	if sub.exhausted() || s.broadcast != nil { // a broadcast has no attempts to lose
+		return sub, 0
+	}
+	for _, other := range s.subs {
+		// Nothing crosses unless the stand-in is exhausted, so it is sent none of that.
+		other.pardoning = !other.standIn
+	}
+	return sub, sub.credit - sub.open
+}
+
 func (s *plainSource) standIn(in *intake, credit int) error {
-	standIn := &subscription{credit: credit, frozen: true}
+	standIn := &subscription{credit: credit, frozen: true, standIn: true}
 	if err := s.consume(in, standIn, 1); err != nil {
 		return err
 	}
@@ -137,9 +160,11 @@ func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
 	return s.survey() == last, nil
 }
 
-func (s *plainSource) cancelAndPardon(in *intake, credit int) error {
-	if err := s.cancelIf(in, func(*subscription) bool { return true }); err != nil {
-		return err
+// pardonCrossed fetches what crossed a cancel, from the front of the queue. Once
+// it returns, the broker has sent the rest of that to the remaining consumers.
+func (s *plainSource) pardonCrossed(in *intake, credit int) error {
+	if credit == 0 {
+		return nil
 	}
 	// The broker answers a cancel before the queue has it, and takes a moment more
 	// to return what crossed it.
