@@ -31,8 +31,6 @@ type plainSource struct {
 	gathering bool
 	// wanted is what the calls without a window are waiting for.
 	wanted int
-	// halted says that the last call asked for nothing at all.
-	halted bool
 	// asked counts the changes of window, and applied those that have been made.
 	asked, applied int
 	opens          int

@@ -16,7 +16,7 @@ import (
 //   - If none has come for a while, they are cancelled.
 //
 // A burst can outrun the stand-in or end the quiet. What crosses a cancel then is
-// found and pardoned, unless another member is quicker.
+// found and pardoned, unless another member is quicker; see [handoverWait].
 const (
 	quietPeriod  = 200 * time.Millisecond
 	trickleProbe = 50 * time.Millisecond
@@ -49,9 +49,9 @@ func (s *plainSource) retire(in *intake) error {
 		var err error
 		switch overdue := time.Since(began) > retireTimeout; {
 		case quietIn <= 0 || overdue:
-			var quiet bool
-			if quiet, err = s.confirmQuiet(in, now); err == nil && (quiet || overdue) {
-				return s.cancelIf(in, anyConsumer)
+			var cancelled bool
+			if cancelled, err = s.cancelIfQuiet(in, now, overdue); err == nil && !cancelled {
+				err = s.rest(s.hands.life, in, trickleProbe)
 			}
 		case !stoodIn && time.Since(since) >= trickleProbe && arrivals > 0:
 			if now.credit > 2*arrivals+1 {
@@ -128,6 +128,7 @@ func (s *plainSource) takeOut(in *intake, pick func(*subscription) bool) (sub *s
 }
 
 func (s *plainSource) standIn(in *intake, credit int) error {
+	defer s.lockHandover(s.hands.life, in)()
 	standIn := &subscription{credit: credit, frozen: true, standIn: true}
 	if err := s.consume(in, standIn, 1); err != nil {
 		return err
@@ -148,16 +149,14 @@ func (s *plainSource) drained(in *intake) (bool, error) {
 	return err == nil && q.Messages == 0 && q.Consumers > 0 && before.copying+s.survey().copying == 0, err
 }
 
-// confirmQuiet tells a quiet queue from a slow broker.
-func (s *plainSource) confirmQuiet(in *intake, last survey) (bool, error) {
+// cancelIfQuiet tells a quiet queue from a slow broker, unless it is too late for that.
+func (s *plainSource) cancelIfQuiet(in *intake, last survey, overdue bool) (bool, error) {
+	defer s.lockHandover(s.hands.life, in)()
 	drained, err := s.drained(in)
-	if err != nil {
+	if quiet := drained && s.survey() == last; err != nil || !quiet && !overdue {
 		return false, err
 	}
-	if !drained {
-		return false, s.rest(s.hands.life, in, trickleProbe)
-	}
-	return s.survey() == last, nil
+	return true, s.cancelIf(in, anyConsumer)
 }
 
 // pardonCrossed fetches what crossed a cancel, from the front of the queue. Once

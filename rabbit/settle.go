@@ -142,9 +142,11 @@ func (h *holder) storeCopies(ctx context.Context, in *intake, claims []claim, re
 	// Once the originals are back in their queue, copies would be duplicates.
 	ctx, cancel := within(ctx, in.life)
 	defer cancel()
+	unlock := h.lockHandover(ctx, in)
 	h.noteCopying(1)
 	errs := h.publisher.send(ctx, parcels)
 	h.noteCopying(-1)
+	unlock()
 	if errs == nil {
 		return claims
 	}

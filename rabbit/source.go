@@ -41,6 +41,8 @@ type holder struct {
 	// bell wakes the serving goroutine.
 	bell    bell
 	closing sync.Once
+	// handover is held for the group's lock of that name.
+	handover turn
 
 	mu sync.Mutex
 	// changed wakes the Fetch calls.
@@ -51,6 +53,10 @@ type holder struct {
 	calls, callers int
 	lastCall       time.Time
 	window         int
+	// halted says that a plain source's last call asked for nothing at all.
+	halted bool
+	// handoverMissed is when it last went on without the handover lock.
+	handoverMissed time.Time
 	// failure is for the calls that were waiting when failures last rose.
 	failure  error
 	failures int
@@ -78,7 +84,7 @@ func (b *broker) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.S
 	h := &holder{
 		broker: b, hands: newCrew(b.crew.life), label: labelOf(spec.Name), atomic: spec.Atomic,
 		link: b.dialer.Keep(roleOf("consumer", cmp.Or(spec.Group, "broadcast"), spec.Name)),
-		bell: newBell(), leases: map[driver.Receipt]*held{},
+		bell: newBell(), handover: make(turn, 1), leases: map[driver.Receipt]*held{},
 	}
 	var source driver.Source
 	if g.Kind == orderedGroup {
