@@ -45,8 +45,7 @@ func rideOutAnOutage(t *testing.T, kind testbroker.Kind, broker *testbroker.Brok
 		Consumers: []workload.Consumer{{Style: workload.Push, Group: group, Concurrency: 1, Work: 200 * time.Millisecond}},
 	})
 	c.exercise()
-	before, err := c.footprint()
-	require.NoError(t, err)
+	before := c.idleFootprint()
 
 	// The link counts dials only while the broker is up, so that is killed at the end.
 	c.link.Cut()
@@ -139,6 +138,22 @@ func (c crowd) footprint() (footprint, error) {
 		f.channels, f.consumers = f.channels+1, f.consumers+consumers
 	}
 	return f, err
+}
+
+// idleFootprint waits until the goroutines hold steady: a client that was just busy has fewer than one that waits.
+func (c crowd) idleFootprint() (f footprint) {
+	steady := 0
+	require.EventuallyWithT(c.t, func(collect *assert.CollectT) {
+		usage, err := c.Measure()
+		require.NoError(collect, err)
+		if steady++; usage.Goroutines != f.goroutines {
+			f.goroutines, steady = usage.Goroutines, 0
+		}
+		require.GreaterOrEqual(collect, steady, 2, "equal counts of goroutines in a row")
+	}, time.Minute, 500*time.Millisecond)
+	f, err := c.footprint()
+	require.NoError(c.t, err)
+	return f
 }
 
 // check allows for what comes and goes, but not for a leak of one in each client.
