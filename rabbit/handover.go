@@ -19,7 +19,8 @@ const (
 // lockHandover waits for that lock, if the source needs it.
 func (h *holder) lockHandover(ctx context.Context, in *intake) (unlock func()) {
 	h.mu.Lock()
-	needed := h.halted && time.Since(h.handoverMissed) > handoverRest && !h.names.attached()
+	// An atomic source must not prolong the time in which a crash leaves both copy and original.
+	needed := h.halted && !h.atomic && time.Since(h.handoverMissed) > handoverRest && !h.names.attached()
 	h.mu.Unlock()
 	if !needed {
 		return func() {}

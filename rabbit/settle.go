@@ -143,6 +143,9 @@ func (h *holder) storeCopies(ctx context.Context, in *intake, claims []claim, re
 	ctx, cancel := within(ctx, in.life)
 	defer cancel()
 	unlock := h.lockHandover(ctx, in)
+	if !in.alive() {
+		cancel()
+	}
 	h.noteCopying(1)
 	errs := h.publisher.send(ctx, parcels)
 	h.noteCopying(-1)
