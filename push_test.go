@@ -144,6 +144,23 @@ func TestRefusedDeadLetterIsHeldAndBlocksNoAck(t *testing.T) {
 	})
 }
 
+func TestNoHandlerStartsOnceTheContextHasEnded(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig) {
+		r.fill("g", 30, 0)
+		for range 10 {
+			ctx, cancel := context.WithCancel(t.Context())
+			calls := 0
+			require.NoError(t, r.Push(api.PushOptions{Group: "g", Concurrency: 1, Prefetch: 20}, func(context.Context, *api.Delivery) error {
+				calls++
+				cancel()
+				return nil
+			}).Run(ctx))
+			cancel()
+			require.Equal(t, 1, calls)
+		}
+	})
+}
+
 func TestStopOutlastsNoHandler(t *testing.T) {
 	for name, obeys := range map[string]bool{"cancelled handler": true, "deaf handler": false} {
 		t.Run(name, func(t *testing.T) {

@@ -37,10 +37,14 @@ func (r *run) dispatch(now time.Time) {
 	}
 }
 
+// startsNothing asks the context itself, since quick handlers would go on for as long
+// as it takes drain to wake.
+func (r *run) startsNothing() bool { return r.paused || r.active.Err() != nil }
+
 // pick returns the feed whose turn it is, if a worker may start. Taking turns is
 // what keeps a flooded group from starving a quiet one.
 func (r *run) pick(now time.Time) *feed {
-	if r.stopping || r.paused || r.quarantined() || len(r.workers) >= r.concurrency {
+	if r.startsNothing() || r.quarantined() || len(r.workers) >= r.concurrency {
 		return nil
 	}
 	first := r.turn

@@ -46,7 +46,7 @@ func (r *run) isolate() {
 		return
 	}
 	it, f, now := r.suspect, r.suspectFeed, time.Now()
-	if r.stopping || r.paused {
+	if r.startsNothing() {
 		if f.asking == nil && f.window == 0 {
 			r.suspect = nil
 			f.settler.Add(settle.Release(it.Receipt))
