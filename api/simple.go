@@ -42,6 +42,7 @@ type SimpleOptions struct {
 	// Atomic makes a transaction that acks this consumer's messages all or
 	// nothing if the client crashes. It is [errors.ErrUnsupported] unless
 	// [Capabilities] allows it. On RabbitMQ, a commit into a full length-limited
-	// queue reports success and drops the message, so do not combine the two.
+	// queue reports success and drops the message, so do not combine the two;
+	// and if the broker crashes during a commit, it may keep the ack without the sends.
 	Atomic bool
 }

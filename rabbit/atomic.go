@@ -34,6 +34,33 @@ func (h *holder) commit(ctx context.Context, outcomes []driver.Outcome, sends []
 	return results.fill(h.ack(ctx, in, claims, parcels))
 }
 
+// wrapReturns picks the claims that go straight back to their queue, if their copies
+// can commit with their acks. A crash between the two would have the message answered
+// twice. A commit does not report a full queue, so the copies take the cascade's
+// shortest level, which waits for room.
+func (h *holder) wrapReturns(ctx context.Context, claims []claim) (returned []claim, copies []parcel, rest []claim) {
+	const shortest = 1
+	returns := func(c claim) bool {
+		return c.outcome.Verb == driver.Release || c.outcome.Verb == driver.Retry && c.outcome.Delay <= 0
+	}
+	if !h.atomic || h.names.attached() || !slices.ContainsFunc(claims, returns) || h.declareLevels(ctx, shortest) != nil {
+		return nil, nil, claims
+	}
+	for _, c := range claims {
+		if returns(c) {
+			returned = append(returned, c)
+		} else {
+			rest = append(rest, c)
+		}
+	}
+	copies = make([]parcel, len(returned))
+	for i, c := range returned {
+		h.wrapCopy(&copies[i], c)
+		copies[i].levels = shortest
+	}
+	return returned, copies, rest
+}
+
 // vet finds beforehand what the broker would object to: it would close the
 // channel over an unknown topic, and commit in spite of an unroutable message.
 func (h *holder) vet(ctx context.Context, sends []driver.Outgoing) ([]parcel, error) {
@@ -115,7 +142,12 @@ func (h *holder) transact(ctx context.Context, in *intake, sends []parcel, writt
 		if err != nil && !in.ch.IsClosed() {
 			in.ch.Conn.Abort() // or the next commit would complete half of this one
 		}
-		return struct{}{}, in.ch.Explain(err)
+		err = in.ch.Explain(err)
+		// A broker that crashes as it commits may keep the acks alone.
+		if copies := len(sends) > 0 && sends[0].to.queue != ""; copies && err != nil && !missing(err) && lasting(err) == nil {
+			h.hands.spawn(func() { h.publisher.send(h.hands.life, sends) })
+		}
+		return struct{}{}, err
 	})
 	switch {
 	case err == nil:
@@ -123,6 +155,7 @@ func (h *holder) transact(ctx context.Context, in *intake, sends []parcel, writt
 	case errors.Is(err, ctx.Err()):
 		return interrupted(ctx, api.ErrUnknownOutcome, h.link.Trouble())
 	case missing(err):
+		h.cascade.forget()
 		return fmt.Errorf("%w: %w: %w", api.ErrLeaseLost, api.ErrUnknownTopic, err)
 	case lasting(err) != nil:
 		return fmt.Errorf("%w: %w", api.ErrLeaseLost, lasting(err))

@@ -53,8 +53,9 @@ func (h *holder) settle(ctx context.Context, outcomes []driver.Outcome, results 
 			same = slices.DeleteFunc(slices.Clone(rest), elsewhere)
 			others = slices.DeleteFunc(slices.Clone(rest), func(c claim) bool { return c.in == in })
 		}
-		stored := h.storeCopies(ctx, in, same, results)
-		if err := h.ack(ctx, in, stored, nil); err != nil {
+		returned, returns, same := h.wrapReturns(ctx, same)
+		stored := append(h.storeCopies(ctx, in, same, results), returned...)
+		if err := h.ack(ctx, in, stored, returns); err != nil {
 			for _, c := range stored {
 				results.set(c.index, err)
 			}

@@ -235,11 +235,14 @@ func (h *holder) shut(ctx context.Context, self child, wind func(context.Context
 
 		ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 		defer cancel()
-		stop := context.AfterFunc(ctx, func() { h.link.Close(ctx) })
+		end := func() {
+			h.hands.stop()
+			h.link.Close(ctx)
+		}
+		stop := context.AfterFunc(ctx, end)
 		wind(ctx)
 		stop()
-		h.hands.stop()
-		h.link.Close(ctx)
+		end()
 		h.hands.wait()
 		h.disown(self)
 	})
