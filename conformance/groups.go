@@ -250,16 +250,13 @@ func attemptRisesWithEachExpiredWindow(f *fixture) {
 func attemptRisesWithACrash(f *fixture) {
 	f.declareBilling()
 	f.send("order")
+	// The failure is another consumer's: a crash while it is being settled may repeat the message.
+	f.journal().failOnce(f.client, quickRetry(0))
 	client, crash := f.openMortal()
-	m := f.push(client, api.PushOptions{Retry: quickRetry(0), Lease: f.shortLease()}, func(ctx context.Context, d *api.Delivery) error {
-		if d.Attempt == 1 {
-			return errHandler
-		}
-		return f.gate().hold(ctx, d)
-	})
-	m.awaitCount(2)
+	m := f.push(client, api.PushOptions{Retry: quickRetry(0), Lease: f.shortLease()}, f.gate().hold)
+	m.awaitCount(1)
 	crash()
-	f.inTime(m.all()[1].at.Add(f.shortLease()), "crash within the lease")
+	f.inTime(m.all()[0].at.Add(f.shortLease()), "crash within the lease")
 	assert.Equal(f, 3, f.receiveOne(f.simple(f.client, api.SimpleOptions{}), long).Attempt, "the attempt after a failure and a crash")
 }
 
