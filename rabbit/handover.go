@@ -25,7 +25,7 @@ func (h *holder) lockHandover(ctx context.Context, in *intake) (unlock func()) {
 	if !needed {
 		return func() {}
 	}
-	wait := handoverWait
+	wait := h.handoverWait
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/2) // the rest is for the work itself
 	}
@@ -73,7 +73,7 @@ func (l locker) claimIfContested(ctx context.Context, lock, queue string) bool {
 		if q, err := l.inspect(queue); err != nil || q.Messages > 0 || q.Consumers == 1 {
 			return false
 		}
-		if claimed, err := l.claim(lock); claimed || err != nil || !link.Sleep(ctx, pauses.NextBackOff()) {
+		if claimed, err := l.seize(lock); claimed || err != nil || !link.Sleep(ctx, pauses.NextBackOff()) {
 			return claimed
 		}
 	}

@@ -49,8 +49,8 @@ type locker struct {
 	trusting bool
 }
 
-// claim declares one name, unless another connection has it.
-func (l locker) claim(queue string) (bool, error) {
+// seize declares one name, unless another connection has it.
+func (l locker) seize(queue string) (bool, error) {
 	err := l.do(func(ch *link.Channel) error {
 		_, err := ch.QueueDeclare(queue, false, false, true, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueMaxLenArg: 0})
 		return err
@@ -58,10 +58,15 @@ func (l locker) claim(queue string) (bool, error) {
 	if taken(err) {
 		return false, nil
 	}
-	if err != nil {
+	return err == nil, err
+}
+
+// claim seizes a name, and binds it so that it can be probed.
+func (l locker) claim(queue string) (bool, error) {
+	if seized, err := l.seize(queue); !seized {
 		return false, err
 	}
-	err = l.create(object{objectID: objectID{queueBinding, queue, l.broker.names.router(), queue}})
+	err := l.create(object{objectID: objectID{queueBinding, queue, l.broker.names.router(), queue}})
 	switch {
 	case missing(err) && strings.Contains(err.Error(), "no exchange"):
 		return true, nil // the namespace is new, and its router is made under this lock

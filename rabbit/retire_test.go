@@ -79,7 +79,14 @@ func TestMembersThatStopTogetherSpendNoAttempt(t *testing.T) {
 		}
 		var closing sync.WaitGroup
 		for _, leaver := range members[1:] {
-			closing.Go(func() { assert.NoError(t, leaver.Close(r.ctx)) })
+			// How soon its turn comes is a matter of the broker's speed.
+			leaver.(*plainSource).handoverWait = patience
+			closing.Go(func() {
+				readAhead, err := leaver.Fetch(r.ctx, driver.Demand{})
+				assert.NoError(t, err)
+				assert.Nil(t, leaver.Settle(r.ctx, outcomes(release, readAhead...), nil))
+				assert.NoError(t, leaver.Close(r.ctx))
+			})
 		}
 		closing.Wait()
 

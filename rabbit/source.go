@@ -41,8 +41,9 @@ type holder struct {
 	// bell wakes the serving goroutine.
 	bell    bell
 	closing sync.Once
-	// handover is held for the group's lock of that name.
-	handover turn
+	// handover is held for the group's lock of that name, which is worth handoverWait.
+	handover     turn
+	handoverWait time.Duration
 
 	mu sync.Mutex
 	// changed wakes the Fetch calls.
@@ -84,7 +85,7 @@ func (b *broker) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.S
 	h := &holder{
 		broker: b, hands: newCrew(b.crew.life), label: labelOf(spec.Name), atomic: spec.Atomic,
 		link: b.dialer.Keep(roleOf("consumer", cmp.Or(spec.Group, "broadcast"), spec.Name)),
-		bell: newBell(), handover: make(turn, 1), leases: map[driver.Receipt]*held{},
+		bell: newBell(), handover: make(turn, 1), handoverWait: handoverWait, leases: map[driver.Receipt]*held{},
 	}
 	var source driver.Source
 	if g.Kind == orderedGroup {
