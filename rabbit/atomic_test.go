@@ -120,7 +120,19 @@ func TestAnAtomicSourceDeclaresAgainTheDelayLevelsThatWereRemoved(t *testing.T) 
 	r.settle(source, release, r.takeOne(source))
 	lease := r.takeOne(source)
 	require.NoError(t, r.raw().ExchangeDelete(r.names.delay(0), false, false))
-	require.ErrorIs(t, source.Settle(r.ctx, outcomes(release, lease), nil)[0], api.ErrLeaseLost)
-	r.settle(source, release, r.takeOne(source))
+
+	// The commit takes the channel with it. A call that waits then must not hear that the group has gone.
+	var again []driver.Lease
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		var err error
+		again, err = source.Fetch(r.ctx, driver.Demand{Max: 1, Run: 1})
+		assert.NoError(t, err)
+	})
+	require.Eventually(t, func() bool { return source.survey().credit > 0 }, patience, time.Millisecond)
+	assert.ErrorIs(t, source.Settle(r.ctx, outcomes(release, lease), nil)[0], api.ErrLeaseLost)
+	waiting.Wait()
+	require.Len(t, again, 1)
+	r.settle(source, release, again...)
 	r.expectEachOnce("g", 1)
 }

@@ -44,6 +44,10 @@ func missing(err error) bool {
 	return link.Code(err) == amqp.NotFound && strings.Contains(err.Error(), "NOT_FOUND - no ")
 }
 
+func missingExchange(err error) bool {
+	return missing(err) && strings.Contains(err.Error(), "NOT_FOUND - no exchange")
+}
+
 func unknownGroup(group string, cause error) error { return unknown(api.ErrUnknownGroup, group, cause) }
 func unknownTopic(topic string, cause error) error { return unknown(api.ErrUnknownTopic, topic, cause) }
 

@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
@@ -56,7 +57,7 @@ func (h *holder) openIntake(conn *link.Conn, g group) (*intake, error) {
 	in := &intake{holder: h, group: g, ch: ch, turn: make(turn, 1)}
 	in.life, in.end = context.WithCancelCause(context.Background())
 	h.hands.spawn(func() {
-		in.end(ch.Wait())
+		in.end(blameTransaction(ch.Wait()))
 		h.bell.ring()
 	})
 	if h.atomic {
@@ -75,7 +76,16 @@ func (in *intake) call(fn func(*link.Channel) error) error {
 		return context.Cause(in.life)
 	}
 	defer in.turn.give()
-	return in.ch.Explain(fn(in.ch))
+	return blameTransaction(in.ch.Explain(fn(in.ch)))
+}
+
+// blameTransaction keeps a missing exchange from being taken for a missing group.
+// On an intake, only a transaction's sends name one.
+func blameTransaction(err error) error {
+	if missingExchange(err) {
+		return errors.New("a transaction failed: " + err.Error())
+	}
+	return err
 }
 
 func (in *intake) inspect(queue string) (q amqp.Queue, err error) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -68,7 +67,7 @@ func (l locker) claim(queue string) (bool, error) {
 	}
 	err := l.create(object{objectID: objectID{queueBinding, queue, l.broker.names.router(), queue}})
 	switch {
-	case missing(err) && strings.Contains(err.Error(), "no exchange"):
+	case missingExchange(err):
 		return true, nil // the namespace is new, and its router is made under this lock
 	case taken(err):
 		return false, l.free(queue)
