@@ -1,0 +1,3 @@
+// Package sqlbroker is a broker in the tables of a SQL database. The backends postgres
+// and sqlite each give it a [sqldb.DB].
+package sqlbroker
