@@ -2,9 +2,7 @@ package testdb
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -13,69 +11,16 @@ import (
 	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
-const (
-	postgresVersion = "18.6"
-	mysqlVersion    = "9.6.0"
-)
-
-// install fills a folder once. Root's own cache is closed to the user that its servers run as.
-func install(ctx context.Context, name string, fill func(dir string) error) (string, error) {
-	if os.Geteuid() == 0 {
-		return testserver.InstallOnceIn(ctx, "/var/cache", name, fill)
-	}
-	return testserver.InstallOnce(ctx, name, fill)
-}
-
-func onPath(program string) bool {
-	_, err := exec.LookPath(program)
-	return err == nil
-}
-
-// postgresPrograms returns the folder of initdb and postgres: conda-forge's, or else the system's.
-func postgresPrograms(ctx context.Context) (string, error) {
-	if onPath("micromamba") {
-		dir, err := install(ctx, "postgresql-"+postgresVersion, testserver.FromConda(ctx, "postgresql="+postgresVersion))
-		return filepath.Join(dir, "bin"), err
-	}
-	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(debian) > 0 {
-		return filepath.Dir(slices.Max(debian)), nil
-	}
-	initdb, err := exec.LookPath("initdb")
-	if err != nil {
-		return "", fmt.Errorf("install micromamba or PostgreSQL: %w", err)
-	}
-	return filepath.Dir(initdb), nil
-}
-
-func (s *Server) configurePostgres(ctx context.Context) error {
-	bin, err := postgresPrograms(ctx)
-	if err != nil {
-		return err
-	}
-	password := rand.Text()
-	s.initialize = []string{
-		filepath.Join(bin, "initdb"), "--pgdata=data", "--username=postgres", "--pwfile=password",
-		"--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync",
-	}
-	s.serve = []string{
-		filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port),
-		"--unix_socket_directories=", "--max_connections=200", "--dynamic_shared_memory_type=mmap",
-	}
-	s.driver = "pgx"
-	s.dsn = func(database string) string {
-		return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", password, testserver.Loopback(s.port), database)
-	}
-	return os.WriteFile(filepath.Join(s.dir, "password"), []byte(password), 0o644) // the folder is private
-}
+const mysqlVersion = "9.6.0"
 
 // configureMariaDB uses the system's server, or else Debian's: conda-forge has none.
 func (s *Server) configureMariaDB(ctx context.Context) error {
 	server, err := exec.LookPath("mariadbd")
 	if err != nil {
-		if !onPath("apt-get") {
+		if !testserver.OnPath("apt-get") {
 			return fmt.Errorf("install MariaDB: %w", err)
 		}
-		dir, err := install(ctx, "mariadb-debian", func(dir string) error {
+		dir, err := testserver.InstallDatabase(ctx, "mariadb-debian", func(dir string) error {
 			// Releases differ in what they call the library for asynchronous I/O.
 			aio := "libaio1"
 			if exec.CommandContext(ctx, "apt-cache", "show", "libaio1t64").Run() == nil {
@@ -86,10 +31,7 @@ func (s *Server) configureMariaDB(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		libraries, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-gnu")) // the pattern is valid
-		for _, folder := range libraries {
-			s.env = append(s.env, "LD_LIBRARY_PATH="+folder)
-		}
+		s.env = testserver.DebianLibraries(dir)
 		server = filepath.Join(dir, "usr/sbin/mariadbd")
 	}
 	// Without accounts it needs no system tables. The character set is one that ignores case and trailing spaces,
@@ -101,7 +43,7 @@ func (s *Server) configureMariaDB(ctx context.Context) error {
 }
 
 func (s *Server) configureMySQL(ctx context.Context) error {
-	dir, err := install(ctx, "mysql-"+mysqlVersion, testserver.FromConda(ctx, "mysql-server="+mysqlVersion))
+	dir, err := testserver.InstallDatabase(ctx, "mysql-"+mysqlVersion, testserver.FromConda(ctx, "mysql-server="+mysqlVersion))
 	server, data := filepath.Join(dir, "bin/mysqld"), "--datadir="+filepath.Join(s.dir, "data")
 	s.initialize = []string{server, "--no-defaults", "--initialize-insecure", data}
 	s.serveMySQL(server, data, "--mysqlx=OFF")

@@ -8,10 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
+	"github.com/anymq/anymq/internal/testenv/testbroker"
 	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
@@ -25,6 +25,8 @@ type Server struct {
 	ports   *testserver.PortBlock
 	port    int
 	process *testserver.Process // nil while the server is down
+	// postgres stands in for the fields above: PostgreSQL is also a broker, so package testbroker runs it.
+	postgres *testbroker.Broker
 
 	// A product's configure function sets these.
 	initialize, serve, env []string
@@ -33,6 +35,16 @@ type Server struct {
 }
 
 func launch(ctx context.Context, kind Kind) (*Server, error) {
+	if kind == PostgreSQL {
+		b, err := testbroker.Launch(ctx, testbroker.Postgres, nil)
+		if err != nil {
+			return nil, err
+		}
+		dsn := func(database string) string {
+			return strings.TrimSuffix(b.URL(), "postgres") + database + "?sslmode=disable"
+		}
+		return &Server{kind: kind, postgres: b, driver: "pgx", dsn: dsn}, nil
+	}
 	s := &Server{kind: kind}
 	if err := s.launch(ctx); err != nil {
 		return nil, fmt.Errorf("start %s: %w", kind, errors.Join(err, s.stop()))
@@ -49,8 +61,6 @@ func (s *Server) launch(ctx context.Context) (err error) {
 		return err
 	}
 	switch s.kind {
-	case PostgreSQL:
-		err = s.configurePostgres(ctx)
 	case MariaDB:
 		err = s.configureMariaDB(ctx)
 	case MySQL:
@@ -112,6 +122,9 @@ func (s *Server) administer(ctx context.Context, statement string) error {
 
 // Kill ends the server with SIGKILL, and returns when it is gone.
 func (s *Server) Kill() {
+	if s.postgres != nil {
+		s.postgres.Kill()
+	}
 	if s.process != nil {
 		s.process.Kill()
 		s.process = nil
@@ -120,18 +133,16 @@ func (s *Server) Kill() {
 
 // Restart kills the server if it runs, starts it on the same data and port, and returns when it serves clients.
 func (s *Server) Restart() error {
+	if s.postgres != nil {
+		return s.postgres.Restart()
+	}
 	s.Kill()
-	// PostgreSQL refuses to start until the old server's children have noticed its death.
-	_, err := backoff.Retry(context.Background(), func() (struct{}, error) {
-		return struct{}{}, s.start(context.Background())
-	}, backoff.WithMaxElapsedTime(30*time.Second))
-	return err
+	return s.start(context.Background())
 }
 
 func (s *Server) stop() error {
-	if s.process != nil && s.kind == PostgreSQL {
-		// Killed, it would leave its shared memory behind.
-		s.process.Quit()
+	if s.postgres != nil {
+		return s.postgres.Stop()
 	}
 	s.Kill()
 	if s.ports != nil {

@@ -17,7 +17,7 @@ import (
 
 // Options vary a broker. The zero value is one node with the product's default behaviour.
 type Options struct {
-	// Settings are added to each node's rabbitmq.conf, or to each RocketMQ broker's properties, and win over ours.
+	// Settings are added to each node's rabbitmq.conf, or to the like of another product, and win over ours.
 	Settings map[string]string
 	// Plugins are enabled on each RabbitMQ node.
 	Plugins []string
@@ -31,15 +31,16 @@ type Options struct {
 	// Proxies is how many proxies a [RocketMQProxy] has. The default is one.
 	Proxies int
 	// Behind is the URL of a running RocketMQ for a [RocketMQProxy] to serve; see [CanProxy]. By default it starts one.
+	// A [PgBouncer] needs the URL of its PostgreSQL here.
 	Behind string
 	// TLS makes every client port speak TLS only, with a certificate from a private CA; see [Broker.Certificates].
-	// Of a [RocketMQProxy] it concerns the proxies alone, which go on taking plain connections too.
+	// Of a [RocketMQProxy] it concerns the proxies alone, which go on taking plain connections too. So does PostgreSQL.
 	TLS bool
 	// ClientCerts also refuses clients that have no certificate from that CA. It implies TLS.
 	ClientCerts bool
 	// ACL makes RocketMQ brokers refuse unsigned requests; see [Broker.Credentials]. RabbitMQ always asks.
 	ACL bool
-	// StandardPort puts the first address of the URL on 5672, 9876 or 8080, and not on a free port.
+	// StandardPort puts the first address of the URL on 5672, 9876, 8080 or 5432, and not on a free port.
 	StandardPort bool
 	// QuickDeadLetterRetry has RabbitMQ repeat interrupted dead-lettering after 5 s, and not after 3 minutes. It is
 	// for tests that kill the broker while messages wait out a delay; see [Options.DeadLetterRetry].
@@ -100,13 +101,17 @@ func (b *Broker) launch(ctx context.Context, kind Kind, opts Options) (err error
 		err = b.configureRocketMQ(ctx, opts)
 	case RocketMQProxy:
 		err = b.configureProxy(ctx, opts)
+	case Postgres:
+		err = b.configurePostgres(ctx, opts)
+	case PgBouncer:
+		err = b.configurePgBouncer(ctx, opts)
 	default:
 		err = errors.New("unknown kind of broker")
 	}
 	if err != nil {
 		return err
 	}
-	if opts.TLS {
+	if opts.TLS && kind != Postgres {
 		name, protocol, _ := strings.Cut(b.scheme, "+")
 		b.scheme = strings.TrimSuffix(name+"s+"+protocol, "+")
 	}
@@ -167,6 +172,9 @@ func (b *Broker) Restart() error {
 
 // Stop kills the broker for good and removes its data.
 func (b *Broker) Stop() error {
+	for _, n := range b.nodes {
+		n.quit()
+	}
 	b.Kill()
 	if b.ports != nil {
 		b.ports.Release()

@@ -31,8 +31,10 @@ type Node struct {
 	readyLine string      // printed once the node has booted
 	usable    func() bool // a last check after that, if set
 	ctl       string      // the path of rabbitmqctl, on RabbitMQ nodes
-	// timeoutLine, if set, is printed by a node that ends because another answered it too slowly. It is started again.
+	// timeoutLine, if set, is printed by a node that ends because another process was too slow. It is started again.
 	timeoutLine string
+	dropsRoot   bool // databases refuse to run as root
+	quits       bool // killed for good, it would leave its shared memory behind
 
 	mu      sync.Mutex
 	process *testserver.Process // nil while the node is down
@@ -64,6 +66,15 @@ func (n *Node) Kill() {
 	if n.process != nil {
 		n.process.Kill()
 		n.process = nil
+	}
+}
+
+// quit lets the node end by itself, if it needs that.
+func (n *Node) quit() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.quits && n.process != nil {
+		n.process.Quit()
 	}
 }
 
@@ -126,6 +137,11 @@ func (n *Node) start(ctx context.Context) error {
 	words := n.onHost(n.command...)
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = n.dir, n.env, output, output
+	if n.dropsRoot {
+		if err := testserver.DropRoot(cmd); err != nil {
+			return err
+		}
+	}
 	p, err := testserver.StartProcess(cmd)
 	if err != nil {
 		return err

@@ -21,16 +21,24 @@ const (
 	RocketMQ Kind = "RocketMQ"
 	// RocketMQProxy is RocketMQ behind its gRPC proxy. The shared one stands in front of the shared RocketMQ.
 	RocketMQProxy Kind = "RocketMQ-proxy"
+	Postgres      Kind = "PostgreSQL"
+	// PgBouncer pools the connections to a running PostgreSQL, in transaction mode. There is no shared one.
+	PgBouncer Kind = "PgBouncer"
 )
 
-// Kinds lists the kinds of broker in which a client can declare a topology.
+// Kinds lists the kinds of broker in which a client can declare a topology, and whose backends are in the root module.
 func Kinds() []Kind { return []Kind{Rabbit, RocketMQ} }
+
+// Servers is [Kinds] with PostgreSQL, whose backend is a module of its own.
+func Servers() []Kind { return append(Kinds(), Postgres) }
 
 // URLVariable is the environment variable that holds the URL of the shared broker of this kind.
 func (k Kind) URLVariable() string {
 	switch k {
 	case Rabbit:
 		return "ANYMQ_TEST_RABBIT_URL"
+	case Postgres:
+		return "ANYMQ_TEST_POSTGRES_URL"
 	case RocketMQProxy:
 		return "ANYMQ_TEST_ROCKETMQ_PROXY_URL"
 	}

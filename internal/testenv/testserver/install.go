@@ -22,6 +22,14 @@ func InstallOnce(ctx context.Context, name string, fill func(dir string) error) 
 	return InstallOnceIn(ctx, cache, name, fill)
 }
 
+// InstallDatabase is [InstallOnce] for a server that runs under [DropRoot]. Root's own cache is closed to that user.
+func InstallDatabase(ctx context.Context, name string, fill func(dir string) error) (string, error) {
+	if os.Geteuid() == 0 {
+		return InstallOnceIn(ctx, "/var/cache", name, fill)
+	}
+	return InstallOnce(ctx, name, fill)
+}
+
 // InstallOnceIn is [InstallOnce] with another cache.
 func InstallOnceIn(ctx context.Context, cache, name string, fill func(dir string) error) (string, error) {
 	dir := filepath.Join(cache, "anymq", name)
@@ -78,4 +86,19 @@ func FromDebian(ctx context.Context, packages ...string) func(dir string) error 
 		return RunIn(ctx, dir, append([]string{"apt-get", "download"}, packages...),
 			[]string{"sh", "-ec", `for deb in *.deb; do dpkg -x "$deb" .; rm "$deb"; done`})
 	}
+}
+
+// DebianLibraries returns the environment in which a program finds the libraries that [FromDebian] put in dir.
+func DebianLibraries(dir string) (env []string) {
+	folders, _ := filepath.Glob(filepath.Join(dir, "usr/lib/*-linux-gnu")) // the pattern is valid
+	for _, folder := range folders {
+		env = append(env, "LD_LIBRARY_PATH="+folder)
+	}
+	return env
+}
+
+// OnPath reports whether the program is installed.
+func OnPath(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
 }

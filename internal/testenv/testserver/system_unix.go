@@ -3,8 +3,10 @@
 package testserver
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 )
 
@@ -17,12 +19,16 @@ func joinProcessGroup(cmd *exec.Cmd, group int) error {
 	return nil
 }
 
-// DropRoot has cmd run as the user nobody, who is given cmd.Dir, if we are root. Databases refuse to run as root.
+// DropRoot has cmd run as the user nobody, who is given cmd.Dir and its files, if we are root. Databases refuse to run as root.
 func DropRoot(cmd *exec.Cmd) error {
 	const nobody = 65534
 	if os.Geteuid() != 0 {
 		return nil
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	return os.Chown(cmd.Dir, nobody, nobody)
+	entries, err := os.ReadDir(cmd.Dir)
+	for _, entry := range entries {
+		err = errors.Join(err, os.Lchown(filepath.Join(cmd.Dir, entry.Name()), nobody, nobody))
+	}
+	return errors.Join(err, os.Chown(cmd.Dir, nobody, nobody))
 }

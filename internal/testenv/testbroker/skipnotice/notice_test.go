@@ -11,7 +11,7 @@ import (
 
 func TestSaysWhichBackendsAreSkipped(t *testing.T) {
 	var skipped []string
-	for _, kind := range testbroker.Kinds() {
+	for _, kind := range testbroker.Servers() {
 		if os.Getenv(kind.URLVariable()) == "" {
 			skipped = append(skipped, fmt.Sprintf("%s (%s is not set)", kind, kind.URLVariable()))
 		}

@@ -1,10 +1,10 @@
-// Brokers runs RabbitMQ, RocketMQ and its proxy on loopback, and installs them first if need be.
+// Brokers runs RabbitMQ, RocketMQ, its proxy and PostgreSQL on loopback, and installs them first if need be.
 //
 //	brokers               keeps them on their standard ports until interrupted, and prints their URLs
 //	brokers -- command…   runs the command with them on free ports, and exits with its code
 //
-// The command finds them in ANYMQ_TEST_RABBIT_URL, ANYMQ_TEST_ROCKETMQ_URL and ANYMQ_TEST_ROCKETMQ_PROXY_URL. Where one
-// of those is set already, that broker is not started.
+// The command finds them in ANYMQ_TEST_RABBIT_URL, ANYMQ_TEST_ROCKETMQ_URL, ANYMQ_TEST_ROCKETMQ_PROXY_URL and
+// ANYMQ_TEST_POSTGRES_URL. Where one of those is set already, that broker is not started.
 // With -frugal, RocketMQ leaves more of the processors to tests, and is slower at its peak.
 package main
 
@@ -43,7 +43,7 @@ func run(command []string) (code int, err error) {
 	defer stop()
 
 	foreground := len(command) == 0
-	kinds := slices.DeleteFunc(testbroker.Kinds(), func(kind testbroker.Kind) bool {
+	kinds := slices.DeleteFunc(testbroker.Servers(), func(kind testbroker.Kind) bool {
 		return !foreground && os.Getenv(kind.URLVariable()) != ""
 	})
 	brokers, err := launch(ctx, kinds, foreground)
