@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"strings"
 
 	"github.com/anymq/anymq/driver"
@@ -26,10 +27,17 @@ type shownConfig Config
 // hidden too, since any part of it may be the password.
 func (c Config) shown() shownConfig {
 	c.Password = hide(c.Password)
-	if _, err := driver.ParseURL(c.URL); err != nil || strings.Contains(c.URL, "@") {
+	if _, err := driver.ParseURL(c.URL); err != nil || holdsCredentials(c.URL) {
 		c.URL = hide(c.URL)
 	}
 	return shownConfig(c)
+}
+
+// holdsCredentials allows for PostgreSQL's URLs, which may give a password as an option,
+// and may escape the option's name.
+func holdsCredentials(raw string) bool {
+	plain, err := url.PathUnescape(raw)
+	return err != nil || strings.Contains(raw, "@") || strings.Contains(plain, "password")
 }
 
 // Format prints the config with [hidden] in place of the password, and of a URL that

@@ -23,6 +23,11 @@ type Backend struct {
 	// Check finds what Open would refuse in cfg, and says what the backend could do
 	// with it, without connecting. It may be nil.
 	Check func(cfg Config) (api.Capabilities, error)
+	// Parse is for a backend whose URLs have rules of their own, and need no // after
+	// the colon. It fills in Addrs, Path, Options and Credentials from the URL, which it
+	// is given with its scheme in lower case and without the common options. Its errors
+	// quote nothing that may be a password. With Parse, the fields below are not used.
+	Parse func(url string, cfg *Config) error
 	// Host is the default host. If it is empty, a URL must give one.
 	Host string
 	// Port is the default port. Zero means that the URL's host is a plain name,
@@ -47,7 +52,7 @@ type Config struct {
 	Addrs []string
 	// Path is the URL's decoded path without its first slash.
 	Path string
-	// Options holds the backend's own URL options.
+	// Options holds the backend's own URL options. They may include a password.
 	Options map[string]string
 	// Namespace prefixes every name. It may be empty.
 	Namespace string
@@ -108,6 +113,7 @@ func Check(cfg Config) (api.Capabilities, error) {
 var bundled = map[string]string{
 	"mem": "memory", "amqp": "rabbit", "amqps": "rabbit", "rocketmq": "rocketmq", "rocketmqs": "rocketmq",
 	"rocketmq+grpc": "rocketmq/proxy", "rocketmqs+grpc": "rocketmq/proxy",
+	"postgres": "postgres", "postgresql": "postgres", "sqlite": "sqlite",
 }
 
 func lookup(scheme string) (Backend, error) {

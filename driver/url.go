@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,6 +19,7 @@ import (
 var (
 	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]{0,31}$`)
 	hostPattern   = regexp.MustCompile(`^[\pL\pN._~-]*$`)
+	userPattern   = regexp.MustCompile(`^//[^/@]*@`)
 	// Other clients take lists of whole URLs, of user:password@host or of host/path.
 	secondScheme = regexp.MustCompile(`^[^?]*://|[,;]\s*\w+://`)
 	secondUser   = regexp.MustCompile(`@[^@]*[,;]\s*([^@,;:]*)(:?)`)
@@ -31,26 +33,61 @@ const oneURL = "list several addresses in one URL, as in user:password@host1,hos
 // quote only the scheme and the names of options, since in a mistyped URL any other
 // part may be the password.
 func ParseURL(raw string) (Config, error) {
-	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), "://")
+	scheme, rest, ok := strings.Cut(strings.TrimSpace(raw), ":")
 	if strings.IndexAny(scheme, `"'`) == 0 {
 		return Config{}, fmt.Errorf("%w: the URL starts with a quotation mark; remove the quotes around it", api.ErrInvalid)
 	}
-	if !ok || !schemePattern.MatchString(scheme) {
+	if !ok || !schemePattern.MatchString(scheme) || !strings.HasPrefix(rest, "//") && !takesAnyForm(strings.ToLower(scheme)) {
 		return Config{}, fmt.Errorf("%w: the URL must start with a scheme, as in mem://, amqp://localhost or rocketmq://localhost", api.ErrInvalid)
 	}
 	cfg := Config{
 		Scheme:       strings.ToLower(scheme),
 		OnConnection: func(api.ConnectionEvent) {},
 		Logger:       slog.New(slog.DiscardHandler),
+		Credentials:  func(context.Context) (api.Credentials, error) { return api.Credentials{}, nil },
 	}
 	backend, err := lookup(cfg.Scheme)
 	if err != nil {
 		return Config{}, err
 	}
-	if err := cfg.parse(rest, backend); err != nil {
+	if backend.Parse != nil {
+		err = cfg.parseByBackend(rest, backend)
+	} else {
+		err = cfg.parse(strings.TrimPrefix(rest, "//"), backend)
+	}
+	if err != nil {
 		return Config{}, fmt.Errorf("%w: %s URL: %w", api.ErrInvalid, cfg.Scheme, err)
 	}
 	return cfg, nil
+}
+
+// takesAnyForm reports whether the scheme may be followed by something other than //.
+// For any other, what stands before the colon may be a user's name.
+func takesAnyForm(scheme string) bool {
+	backend, err := lookup(scheme)
+	return backend.Parse != nil || err != nil && scheme == "sqlite" // so that the error names the missing import
+}
+
+// parseByBackend takes the common options out of the URL, and leaves the rest to the backend.
+func (cfg *Config) parseByBackend(rest string, backend Backend) error {
+	// A password may hold a question mark, so the options begin after the user.
+	user := userPattern.FindString(rest)
+	place, query, _ := strings.Cut(rest[len(user):], "?")
+	var common, own []string
+	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
+		if key, _, _ := strings.Cut(pair, "="); slices.Contains(commonOptions, key) {
+			common = append(common, pair)
+		} else {
+			own = append(own, pair)
+		}
+	}
+	if err := cfg.parseOptions(strings.Join(common, "&"), Backend{}); err != nil {
+		return err
+	}
+	if len(own) > 0 {
+		place += "?" + strings.Join(own, "&")
+	}
+	return backend.Parse(cfg.Scheme+":"+user+place, cfg)
 }
 
 // parse splits the URL itself because net/url takes only one host, and quotes

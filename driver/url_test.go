@@ -18,6 +18,10 @@ func TestMain(m *testing.M) {
 	driver.Register("net", driver.Backend{Port: 99, Options: []string{"beat"}})
 	driver.Register("nets", driver.Backend{Port: 98, TLS: true})
 	driver.Register("local", driver.Backend{})
+	driver.Register("own", driver.Backend{Parse: func(url string, cfg *driver.Config) error {
+		cfg.Path = url
+		return nil
+	}})
 	goleak.VerifyTestMain(m)
 }
 
@@ -92,6 +96,20 @@ func TestBadURLsNameTheCauseAndHideThePassword(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 		assert.NotContains(t, err.Error(), "secret")
 	}
+}
+
+func TestABackendThatParsesGetsAllButTheCommonOptions(t *testing.T) {
+	for raw, want := range map[string]string{
+		"OWN:file.db?namespace=n":             "own:file.db",
+		"own:///a/b?x=1&namespace=n&y=a+%20b": "own:///a/b?x=1&y=a+%20b",
+		"own://u:p?name=x@h?namespace=n":      "own://u:p?name=x@h",
+	} {
+		cfg, err := driver.ParseURL(raw)
+		require.NoError(t, err, raw)
+		assert.Equal(t, []string{want, "n", ""}, []string{cfg.Path, cfg.Namespace, cfg.Name})
+	}
+	_, err := driver.ParseURL("sqlite:file.db")
+	require.ErrorContains(t, err, `import _ "github.com/anymq/anymq/sqlite"`)
 }
 
 func TestTLSVerifiesByDefault(t *testing.T) {
