@@ -38,6 +38,7 @@ var parts = []part{
 		"..",
 	}},
 	{uses: forBackends, layers: []string{"memory"}},
+	{uses: forBackends + " . internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", layers: []string{"postgres"}},
 	{uses: forBackends, under: "rabbit/internal", layers: []string{
 		"format ledger management",
 		"link",
