@@ -16,6 +16,9 @@ type Capabilities struct {
 	Atomic bool
 	// HalfMessages is true if the client can open a [HalfProducer].
 	HalfMessages bool
+	// Join is true if the messages are in a SQL database, so that sends and acks can be
+	// part of the application's own transactions there.
+	Join bool
 	// Retention is true if Topic.Retention applies. Otherwise the broker's own
 	// settings do, and the field is ignored.
 	Retention bool

@@ -81,12 +81,13 @@ type Delivery struct {
 	// A foreign sender may count in seconds, milliseconds, microseconds or
 	// nanoseconds. It is zero if that sender gave no time from 2000 to 2199.
 	SentAt time.Time
-	// Lease ties a received message to its Simple consumer. It is nil in a Push
-	// handler, and means nothing in another process.
+	// Lease ties a received message to its consumer, and means nothing in another
+	// process. In a Push handler it is nil unless [Capabilities] has Join, and its
+	// deadline is zero.
 	Lease Lease `json:"-"`
 }
 
-// Lease is a Simple consumer's hold on one message.
+// Lease is a consumer's hold on one message.
 type Lease interface {
 	// Deadline returns the end of the invisible window.
 	Deadline() time.Time

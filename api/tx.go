@@ -9,7 +9,7 @@ import (
 // Tx collects sends and acks, which take effect only if it commits. Its sends
 // return once the message is checked; a SendAsync callback runs when the
 // transaction ends, and Flush does not wait for that. After the end, every call
-// gives [ErrClosed].
+// gives [ErrClosed]. A client's Join says how its result differs.
 type Tx interface {
 	Producer
 	// Ack adds deliveries of the client's Simple consumers. A commit acks them;

@@ -52,6 +52,9 @@ func CapabilitiesOf(b Broker) api.Capabilities {
 	if _, ok := As[Operator](b); !ok {
 		caps.Missing = append(slices.Clip(caps.Missing), api.FeatureListing, api.FeatureMembers, api.FeaturePeek, api.FeatureHeads, api.FeatureNarrow)
 	}
+	if _, ok := As[Joiner](b); !ok {
+		caps.Join = false
+	}
 	if _, ok := As[Mover](b); !ok || caps.Attached {
 		caps.Missing = append(slices.Clip(caps.Missing), api.FeatureMove)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/anymq/anymq/internal/batchcall"
 )
 
-// markTries bounds the tries to mark messages as seen. Copies that are handled at
-// once can deadlock or fail to serialize there, which should cost no attempt.
+// markTries bounds the tries to mark messages as seen, or to ack them before the handler.
+// That can deadlock or fail to serialize with a copy or a renewal, which should cost no attempt.
 const markTries = 3
 
 // A message is a delivery, with what it said before any handler could change it.
@@ -21,10 +21,11 @@ type message struct {
 	identity
 	key     string
 	attempt int
+	lease   api.Lease
 }
 
 func messageOf(d *api.Delivery) *message {
-	return &message{d, identity{d.Namespace, d.Group, d.Topic, d.ID}, d.Key, d.Attempt}
+	return &message{d, identity{d.Namespace, d.Group, d.Topic, d.ID}, d.Key, d.Attempt, d.Lease}
 }
 
 func deliveriesOf(ms []*message) []*api.Delivery {
@@ -41,7 +42,9 @@ type txHandler struct {
 	handle BatchHandler
 	// once is true if the inbox filters out messages that were handled before.
 	once bool
-	rule commitRule
+	// joined, unless nil, acks in the transaction.
+	joined *Joined
+	rule   commitRule
 }
 
 // An attempt is the outcome of one transaction.
@@ -66,7 +69,7 @@ func (c *txHandler) attempt(ctx context.Context, ms []*message) attempt {
 		ctx = api.WithTx(ctx, outboxOnly{})
 	}
 	a, err := c.try(ctx, ms)
-	for tries := 1; err != nil && c.once && tries < markTries; tries++ {
+	for tries := 1; err != nil && (c.once || c.joined != nil) && tries < markTries; tries++ {
 		a, err = c.try(ctx, ms)
 	}
 	if err != nil {
@@ -85,6 +88,9 @@ func (c *txHandler) try(ctx context.Context, ms []*message) (attempt, error) {
 		return attempt{}, err
 	}
 	defer tx.close(ctx)
+	if c.joined != nil {
+		return c.joined.try(ctx, c, tx, ms)
+	}
 	a := attempt{given: ms}
 	if c.once {
 		marks := c.store.newMarking(tx.Tx)
@@ -97,7 +103,13 @@ func (c *txHandler) try(ctx context.Context, ms []*message) (attempt, error) {
 		}
 		tx.kept = func(ctx context.Context) bool { return marks.has(ctx, a.given[0]) }
 	}
-	if c.call(ctx, tx.Tx, &a); !c.rule.commits(a.err) {
+	c.callAndCommit(ctx, tx, &a)
+	return a, nil
+}
+
+// callAndCommit runs the handler, and commits if its result allows that.
+func (c *txHandler) callAndCommit(ctx context.Context, tx *transaction, a *attempt) {
+	if c.call(ctx, tx.Tx, a); !c.rule.commits(a.err) {
 		_, named := batchcall.Named(a.err)
 		a.aborted = named && len(a.given) > 1 && tx.verify(ctx) != nil
 	} else if err := tx.commit(ctx); err != nil {
@@ -105,7 +117,6 @@ func (c *txHandler) try(ctx context.Context, ms []*message) (attempt, error) {
 	} else {
 		a.committed = true
 	}
-	return a, nil
 }
 
 // call runs the handler. The positions in a.err are those of a.given, whatever it did to its slice.

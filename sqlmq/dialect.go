@@ -45,6 +45,8 @@ type dialectSQL struct {
 	pruneInbox string
 	// guard is nil if the database refuses statements in a transaction that it has given up.
 	guard func(conn *sql.Conn) commitGuard
+	// showIsolation gives the level of a transaction that has run nothing, without taking its snapshot.
+	showIsolation string
 	// migrationLock, if set, is taken in a transaction that holds the migration.
 	migrationLock string
 	// createTables is version 1 of the schema.
@@ -67,7 +69,8 @@ var dialects = map[Dialect]dialectSQL{
 			// One text for every list, because drivers prepare and cache each statement.
 			return "DELETE FROM {outbox} WHERE id = ANY (?::text::bigint[])", []any{"{" + strings.Join(ids, ",") + "}"}
 		},
-		hasTable: "SELECT count(to_regclass(quote_ident(?)))",
+		showIsolation: "SHOW transaction_isolation",
+		hasTable:      "SELECT count(to_regclass(quote_ident(?)))",
 		pruneInbox: `DELETE FROM {inbox} WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM {inbox} WHERE expires_at < {now} ORDER BY expires_at {limit} FOR UPDATE SKIP LOCKED))`,
 		// Two CREATE TABLE IF NOT EXISTS at once collide. The number spells "anymq".

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+
+	"github.com/anymq/anymq/api"
 )
 
 // Execer is a database transaction that the application runs itself: a [*sql.Tx], what
@@ -11,12 +13,10 @@ import (
 // statements to the driver as they are.
 //
 // A [*sql.DB] or a pool has the method too, but commits each statement by itself.
-type Execer interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-}
+type Execer = api.Execer
 
-// Pgx adapts a native pgx.Tx, for [Store.OutboxIn] and [Store.MarkSeenIn]. The store itself
-// can share the application's pool through pgx's stdlib.OpenDBFromPool.
+// Pgx adapts a native pgx.Tx, for [Store.OutboxIn], [Store.MarkSeenIn] and a client's Join.
+// The store itself can share the application's pool through pgx's stdlib.OpenDBFromPool.
 func Pgx[Tag interface{ RowsAffected() int64 }](tx interface {
 	Exec(ctx context.Context, query string, args ...any) (Tag, error)
 },

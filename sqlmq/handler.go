@@ -39,10 +39,12 @@ type BatchHandler func(ctx context.Context, tx *sql.Tx, ds []*api.Delivery) erro
 //
 // A crash between the two commits has the message handled again; see
 // [Store.HandleOnce].
-func (s *Store) Handle(h Handler) api.Handler { return s.handleOne(h, false) }
+func (s *Store) Handle(h Handler) api.Handler { return singleHandler(txHandler{store: s}, h) }
 
 // HandleBatch is [Store.Handle] for batches.
-func (s *Store) HandleBatch(h BatchHandler) api.BatchHandler { return s.handleBatch(h, false) }
+func (s *Store) HandleBatch(h BatchHandler) api.BatchHandler {
+	return batchHandler(txHandler{store: s}, h)
+}
 
 // HandleOnce is [Store.Handle] with the inbox: a message whose topic and ID the
 // group has already handled is acked without a call of h. A message with no ID is
@@ -50,27 +52,33 @@ func (s *Store) HandleBatch(h BatchHandler) api.BatchHandler { return s.handleBa
 //
 // h must send through [Store.Outbox]. Sends on [api.TxOf] give [api.ErrInvalid],
 // because a crash after the database's commit would lose them for good.
-func (s *Store) HandleOnce(h Handler) api.Handler { return s.handleOne(h, true) }
+func (s *Store) HandleOnce(h Handler) api.Handler {
+	return singleHandler(txHandler{store: s, once: true}, h)
+}
 
 // HandleBatchOnce is [Store.HandleOnce] for batches. h gets the messages that are
 // new, and is not called if there are none.
-func (s *Store) HandleBatchOnce(h BatchHandler) api.BatchHandler { return s.handleBatch(h, true) }
+func (s *Store) HandleBatchOnce(h BatchHandler) api.BatchHandler {
+	return batchHandler(txHandler{store: s, once: true}, h)
+}
 
-func (s *Store) handleOne(h Handler, once bool) api.Handler {
-	one := func(ctx context.Context, tx *sql.Tx, ds []*api.Delivery) error { return h(ctx, tx, ds[0]) }
+func singleHandler(base txHandler, h Handler) api.Handler {
+	base.handle = func(ctx context.Context, tx *sql.Tx, ds []*api.Delivery) error { return h(ctx, tx, ds[0]) }
 	return func(ctx context.Context, d *api.Delivery) error {
-		c := txHandler{s, one, once, commitRule{matches: callinfo.Of(ctx).Commits}}
-		if once && d.ID == "" {
+		c := base
+		c.rule = commitRule{matches: callinfo.Of(ctx).Commits}
+		if c.once && d.ID == "" {
 			return c.rule.rollingBack(errNoID)
 		}
 		return c.attempt(ctx, []*message{messageOf(d)}).err
 	}
 }
 
-func (s *Store) handleBatch(h BatchHandler, once bool) api.BatchHandler {
+func batchHandler(base txHandler, h BatchHandler) api.BatchHandler {
 	return func(ctx context.Context, ds []*api.Delivery) error {
-		info := callinfo.Of(ctx)
-		b := newBatch(&txHandler{s, h, once, commitRule{matches: info.Commits, batched: true}}, ds, info)
+		c, info := base, callinfo.Of(ctx)
+		c.handle, c.rule = h, commitRule{matches: info.Commits, batched: true}
+		b := newBatch(&c, ds, info)
 		if api.TxOf(ctx) != api.TxOf(context.Background()) {
 			b.runTransacted(ctx)
 		} else {

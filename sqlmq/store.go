@@ -7,6 +7,8 @@
 //     a database transaction commits.
 //   - The inbox, [Store.HandleOnce] and [Store.HandleBatchOnce], gives a message
 //     its effect on the database once, however often it is delivered.
+//   - [Store.Join] does the work of both in one transaction, for a client whose
+//     messages are in the same database.
 //
 // The outbox and the inbox need the tables that [Store.Migrate] creates.
 package sqlmq

@@ -25,22 +25,7 @@ type Transactor interface {
 // database's commit fails, as it does after a deadlock that fn ignored, the broker's
 // transaction is rolled back.
 func (s *Store) Transact(ctx context.Context, broker Transactor, fn func(tx *sql.Tx, mq api.Tx) error, commitOn ...error) error {
-	var result error
-	var committed bool
-	// The broker is not given the rule: it commits exactly when the database has.
-	err := broker.Transact(ctx, func(mq api.Tx) error {
-		tx, err := s.begin(ctx)
-		if err != nil {
-			return err
-		}
-		defer tx.close(ctx)
-		if result = fn(tx.Tx, mq); !txn.Commits(result, commitOn) {
-			return result
-		}
-		err = tx.commit(ctx)
-		committed = err == nil
-		return err
-	})
+	committed, result, err := s.transact(ctx, broker, commitOn, func(tx *transaction, mq api.Tx) error { return fn(tx.Tx, mq) })
 	switch {
 	case !committed:
 		return err
@@ -49,6 +34,25 @@ func (s *Store) Transact(ctx context.Context, broker Transactor, fn func(tx *sql
 	}
 	s.pruneIfDue(ctx)
 	return result
+}
+
+// transact reports whether the database committed, with fn's result and the broker's.
+func (s *Store) transact(ctx context.Context, broker Transactor, commitOn []error, fn func(*transaction, api.Tx) error) (committed bool, result, err error) {
+	// The broker is not given the rule: it commits exactly when the database has.
+	err = broker.Transact(ctx, func(mq api.Tx) error {
+		tx, err := s.begin(ctx)
+		if err != nil {
+			return err
+		}
+		defer tx.close(ctx)
+		if result = fn(tx, mq); !txn.Commits(result, commitOn) {
+			return result
+		}
+		err = tx.commit(ctx)
+		committed = err == nil
+		return err
+	})
+	return committed, result, err
 }
 
 // atomically runs the store's own statements, which stop at their first error. It

@@ -3,7 +3,12 @@ package sqlmq
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"sync"
+
+	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/txn"
 )
 
 // A transaction is one that application code runs in. A database may give it up
@@ -20,11 +25,43 @@ type transaction struct {
 	ended bool
 	// kept, if set, reports whether what the transaction first wrote is still there.
 	kept func(ctx context.Context) bool
+	// beforeCommit, if set, runs the last statements.
+	beforeCommit func() error
+
+	// Goroutines of the application's may use these.
+	mu sync.Mutex
+	// doomed is why the transaction must not commit.
+	doomed error
+	// outcome is what watchers are told.
+	outcome  error
+	watchers []func(error)
+	closed   bool
+}
+
+var errNotCommitted = txn.RolledBack(errors.New("the database transaction did not commit"))
+
+// OnEnd implements [txn.Watched].
+func (tx *transaction) OnEnd(f func(error)) {
+	tx.mu.Lock()
+	closed := tx.closed
+	if !closed {
+		tx.watchers = append(tx.watchers, f)
+	}
+	tx.mu.Unlock()
+	if closed {
+		f(tx.outcome)
+	}
+}
+
+func (tx *transaction) doom(cause error) {
+	tx.mu.Lock()
+	defer tx.mu.Unlock()
+	tx.doomed = cause
 }
 
 // begin starts a transaction, which the caller must close.
 func (s *Store) begin(ctx context.Context) (*transaction, error) {
-	tx := &transaction{dialect: &s.sql.dialectSQL}
+	tx := &transaction{dialect: &s.sql.dialectSQL, outcome: errNotCommitted}
 	if err := tx.start(ctx, s.db, &sql.TxOptions{Isolation: s.opts.Isolation}); err != nil {
 		tx.close(ctx)
 		return nil, fmt.Errorf("sqlmq: begin: %w", err)
@@ -68,6 +105,15 @@ func (tx *transaction) verify(ctx context.Context) error {
 
 // commit fails, and commits nothing, if the database has given the transaction up.
 func (tx *transaction) commit(ctx context.Context) error {
+	tx.mu.Lock()
+	err := tx.doomed
+	tx.mu.Unlock()
+	if err == nil && tx.beforeCommit != nil {
+		err = tx.beforeCommit()
+	}
+	if err != nil {
+		return fmt.Errorf("sqlmq: commit: %w", err)
+	}
 	if tx.guard != nil { // PostgreSQL's own commit fails
 		if err := tx.verify(ctx); err != nil {
 			return fmt.Errorf("sqlmq: commit: %w", err)
@@ -75,9 +121,10 @@ func (tx *transaction) commit(ctx context.Context) error {
 		tx.guard.allowCommit()
 	}
 	if err := tx.Commit(); err != nil {
+		tx.outcome = fmt.Errorf("%w: the database's commit failed: %w", api.ErrUnknownOutcome, err)
 		return fmt.Errorf("sqlmq: commit: %w", err)
 	}
-	tx.ended = true
+	tx.ended, tx.outcome = true, nil
 	return nil
 }
 
@@ -89,5 +136,11 @@ func (tx *transaction) close(ctx context.Context) {
 	if tx.conn != nil {
 		tx.guard.remove(ctx, tx.ended)
 		_ = tx.conn.Close() // it fails only if the connection is already gone
+	}
+	tx.mu.Lock()
+	tx.closed = true
+	tx.mu.Unlock()
+	for _, f := range tx.watchers {
+		f(tx.outcome)
 	}
 }

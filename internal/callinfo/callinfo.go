@@ -27,3 +27,6 @@ func Of(ctx context.Context) Info {
 	info, _ := ctx.Value(key{}).(Info)
 	return info
 }
+
+// InConsumer reports whether ctx comes from a Push consumer.
+func InConsumer(ctx context.Context) bool { return ctx.Value(key{}) != nil }

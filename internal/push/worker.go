@@ -163,6 +163,9 @@ func (w *worker) call() (result error) {
 func (w *worker) deliver(i int, d *api.Delivery) *api.Delivery {
 	settle.Deliver(d, w.items[i].Lease, w.group.name)
 	d.Namespace = w.host.Namespace
+	if source, ok := w.group.source.(driver.JoinSource); ok {
+		d.Lease = &settle.Hold{Source: source, Receipt: w.items[i].Receipt}
+	}
 	return d
 }
 

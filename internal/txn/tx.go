@@ -18,6 +18,9 @@ import (
 
 var errEnded = fmt.Errorf("%w: the transaction has ended", api.ErrClosed)
 
+// ErrAckInHandler is the result of Ack in a Push handler's transaction.
+var ErrAckInHandler = check.Invalid("a Push handler acks by returning nil, not through its transaction")
+
 // Tx is an [api.Tx] with no acks of its own, as a Push handler gets. Its owner
 // calls End exactly once, after Seal.
 type Tx struct {
@@ -77,7 +80,7 @@ func (t *Tx) Flush(context.Context) error {
 
 // Ack implements [api.Tx].
 func (t *Tx) Ack(context.Context, ...*api.Delivery) error {
-	return check.Invalid("a Push handler acks by returning nil, not through its transaction")
+	return ErrAckInHandler
 }
 
 func (t *Tx) add(ctx context.Context, m *api.Message, done func(string, error)) (string, error) {
