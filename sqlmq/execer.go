@@ -13,7 +13,7 @@ import (
 // statements to the driver as they are.
 //
 // A [*sql.DB] or a pool has the method too, but commits each statement by itself.
-type Execer = api.Execer
+type Execer api.Execer
 
 // Pgx adapts a native pgx.Tx, for [Store.OutboxIn], [Store.MarkSeenIn] and a client's Join.
 // The store itself can share the application's pool through pgx's stdlib.OpenDBFromPool.

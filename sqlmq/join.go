@@ -17,7 +17,7 @@ import (
 type Joiner interface {
 	Transactor
 	Capabilities() api.Capabilities
-	Join(tx Execer) api.Tx
+	Join(tx api.Execer) api.Tx
 }
 
 // Joined runs transactions in which the application's writes, its sends and its acks
