@@ -4,16 +4,14 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-
-	"github.com/anymq/anymq/api"
 )
 
 // Execer is a database transaction that the application runs itself: a [*sql.Tx], what
-// [Pgx] returns, or a library's own, such as GORM's tx.Statement.ConnPool. It must pass
-// statements to the driver as they are.
-//
-// A [*sql.DB] or a pool has the method too, but commits each statement by itself.
-type Execer api.Execer
+// [Pgx] returns, or a library's own. It is interchangeable with the Execer of package api,
+// which says more.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
 
 // Pgx adapts a native pgx.Tx, for [Store.OutboxIn], [Store.MarkSeenIn] and a client's Join.
 // The store itself can share the application's pool through pgx's stdlib.OpenDBFromPool.
