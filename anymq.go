@@ -38,11 +38,26 @@ const dialTimeout = 15 * time.Second
 // Every backend takes the options namespace, name and attach; with TLS also
 // tls_ca, tls_cert, tls_key and tls_server_name.
 func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
-	o, err := withDefaults(opts)
+	cfg, err := driver.ParseURL(url)
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := driver.ParseURL(url)
+	return openClient(ctx, driver.Open, cfg, opts)
+}
+
+// Connect is [Open] for a broker that is named by other means than a URL, such as the
+// application's own database: see FromDB in the backends postgres and sqlite.
+func Connect(ctx context.Context, connector driver.Connector, opts *Options) (*Client, error) {
+	if connector.Open == nil {
+		return nil, check.Invalid("the connector is empty")
+	}
+	return openClient(ctx, connector.Open, driver.NewConfig(connector.Scheme), opts)
+}
+
+type opener = func(context.Context, driver.Config) (driver.Broker, error)
+
+func openClient(ctx context.Context, dial opener, cfg driver.Config, opts *Options) (*Client, error) {
+	o, err := withDefaults(opts)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +67,7 @@ func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
 	o.Namespace = cfg.Namespace
 	events := new(lastEvent)
 	cfg.OnConnection = events.before(cfg.OnConnection)
-	broker, err := connect(ctx, cfg, o.WaitForBroker)
+	broker, err := connect(ctx, dial, cfg, o.WaitForBroker)
 	if err != nil {
 		return nil, err
 	}
@@ -77,11 +92,11 @@ func New(broker driver.Broker, opts *Options) (*Client, error) {
 	return newClient(broker, o), nil
 }
 
-func connect(ctx context.Context, cfg driver.Config, wait bool) (driver.Broker, error) {
+func connect(ctx context.Context, dial opener, cfg driver.Config, wait bool) (driver.Broker, error) {
 	attempt := func() (driver.Broker, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		return driver.Open(ctx, cfg)
+		return dial(ctx, cfg)
 	}
 	if !wait {
 		return attempt()

@@ -40,12 +40,7 @@ func ParseURL(raw string) (Config, error) {
 	if !ok || !schemePattern.MatchString(scheme) || !strings.HasPrefix(rest, "//") && !takesAnyForm(strings.ToLower(scheme)) {
 		return Config{}, fmt.Errorf("%w: the URL must start with a scheme, as in mem://, amqp://localhost or rocketmq://localhost", api.ErrInvalid)
 	}
-	cfg := Config{
-		Scheme:       strings.ToLower(scheme),
-		OnConnection: func(api.ConnectionEvent) {},
-		Logger:       slog.New(slog.DiscardHandler),
-		Credentials:  func(context.Context) (api.Credentials, error) { return api.Credentials{}, nil },
-	}
+	cfg := NewConfig(strings.ToLower(scheme))
 	backend, err := lookup(cfg.Scheme)
 	if err != nil {
 		return Config{}, err
