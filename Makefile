@@ -10,12 +10,12 @@ LINT := $(CACHE)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
 MODULE := github.com/anymq/anymq
 # The folders of the other modules. Users install the public ones, so those may have no replace line.
-PUBLIC := otelmq rocketmq/proxy cmd/anymq
+PUBLIC := otelmq postgres rocketmq/proxy sqlite cmd/anymq
 PRIVATE := test examples
 
 # Packages start in the order given, so the long ones come first. "work" is every package of every module in go.work.
 LONG := ./conformance ./rabbit/... ./rocketmq/... ./test/systemtest ./test/proxytest ./test/chaos/... ./test/releasetest \
-	./test/projecttest ./test/sqltest ./test/movetest ./cmd/anymq/... ./examples/...
+	./test/projecttest ./postgres/... ./sqlite/... ./test/sqltest ./test/movetest ./cmd/anymq/... ./examples/...
 # For a part of the tests: make test-go PKG=./rabbit/... TESTFLAGS='-run Reconnect -v'
 PKG ?= $(LONG) work
 TESTFLAGS ?=
@@ -87,25 +87,23 @@ tidy: export GOPRIVATE := $(MODULE)
 tidy:
 	for dir in . $(PUBLIC) $(PRIVATE) peers; do go mod tidy -C $$dir || exit; done
 
-# Makes the public modules require the root, and the command the proxy backend, as of the last commit. Tidy turns the
-# hash into a version.
+# $(call require-ours,FILE,VERSION) makes a go.mod file require that version of each module of ours that it requires.
+require-ours = for ours in $$(grep -o '$(MODULE)[^ ]* v' $(1) | cut -d' ' -f1); do go mod edit -require=$$ours@$(2) $(1) || exit; done
+
+# Makes the public modules require our others as of the last commit. Tidy turns the hash into a version.
 pin:
-	head=$$(git rev-parse HEAD); for dir in $(PUBLIC); do \
-		also=; [ $$dir != cmd/anymq ] || also=-require=$(MODULE)/rocketmq/proxy@$$head; \
-		go mod edit -require=$(MODULE)@$$head $$also $$dir/go.mod || exit; \
-	done
+	head=$$(git rev-parse HEAD); for dir in $(PUBLIC); do $(call require-ours,$$dir/go.mod,$$head); done
 	$(MAKE) tidy
 
 # Writes the root and the public modules, as of the last commit, into a folder that works as a module proxy. Go caches a
-# version for good, so each commit gets its own, and the public modules require the root at that same version.
+# version for good, so each commit gets its own, and the public modules require our others at that same version.
 zip: ZIP_VERSION = v0.0.0-g$(shell git rev-parse --short=12 HEAD)
 zip:
 	@set -e; for dir in '' $(PUBLIC); do \
 		module=$(MODULE)$${dir:+/$$dir}; at=dist/$$module/@v; \
 		mkdir -p $$at; \
 		git show HEAD:$${dir:+$$dir/}go.mod > $$at/go.mod; \
-		[ -z "$$dir" ] || go mod edit -require=$(MODULE)@$(ZIP_VERSION) $$at/go.mod; \
-		[ "$$dir" != cmd/anymq ] || go mod edit -require=$(MODULE)/rocketmq/proxy@$(ZIP_VERSION) $$at/go.mod; \
+		$(call require-ours,$$at/go.mod,$(ZIP_VERSION)); \
 		git archive --prefix=$$module@$(ZIP_VERSION)/ --add-file=$$at/go.mod --add-file=LICENSE -o $$at/$(ZIP_VERSION).zip \
 			HEAD:$$dir -- . $(patsubst %,':!%',go.mod LICENSE $(PUBLIC) $(PRIVATE) peers); \
 		mv $$at/go.mod $$at/$(ZIP_VERSION).mod; \

@@ -57,3 +57,7 @@ replace github.com/anymq/anymq/test => ../test
 replace github.com/anymq/anymq/otelmq => ../otelmq
 
 replace github.com/anymq/anymq/rocketmq/proxy => ../rocketmq/proxy
+
+replace github.com/anymq/anymq/postgres => ../postgres
+
+replace github.com/anymq/anymq/sqlite => ../sqlite

@@ -38,7 +38,7 @@ var parts = []part{
 		"..",
 	}},
 	{uses: forBackends, layers: []string{"memory"}},
-	{uses: forBackends + " . internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", layers: []string{"postgres"}},
+	{uses: forBackends + " internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", layers: []string{"postgres sqlite"}},
 	{uses: forBackends, under: "rabbit/internal", layers: []string{
 		"format ledger management",
 		"link",
@@ -68,7 +68,7 @@ var parts = []part{
 	// must keep its signatures.
 	{uses: forBackends + forProxy, under: "rocketmq/proxy/internal", layers: []string{"pb", "rpc wire", "catalog", "receive send", "half", ".."}},
 	{uses: "api driver . internal/batchcall internal/check internal/monitor sqlmq", layers: []string{"otelmq"}},
-	{uses: "api driver . internal/check internal/jsonline internal/monitor memory rabbit rocketmq rocketmq/proxy sqlmq", under: "cmd/anymq", layers: []string{
+	{uses: "api driver . internal/check internal/jsonline internal/monitor memory postgres rabbit rocketmq rocketmq/proxy sqlite sqlmq", under: "cmd/anymq", layers: []string{
 		"internal/render internal/selection", "internal/summary", "internal/web", "internal/cli", ".",
 	}},
 }
