@@ -14,7 +14,7 @@ import (
 	"github.com/anymq/anymq/api"
 )
 
-var anymqOf = contender{"anymq", func(ctx context.Context, t *trial) (endpoint, error) {
+var anymqOf = contender{name: "anymq", open: func(ctx context.Context, t *trial) (endpoint, error) {
 	if t.backend == proxyBackend {
 		return openProxied(ctx, t)
 	}
@@ -25,6 +25,7 @@ var anymqOf = contender{"anymq", func(ctx context.Context, t *trial) (endpoint, 
 type anymqEndpoint struct {
 	client   *anymq.Client
 	name     string
+	keys     int
 	topology api.Topology
 	options  api.PushOptions
 }
@@ -34,10 +35,10 @@ func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &anymqEndpoint{client: client, name: t.name, options: api.PushOptions{Group: t.name, Concurrency: workers}}
+	e := &anymqEndpoint{client: client, name: t.name, keys: t.script.keys, options: api.PushOptions{Group: t.name, Concurrency: workers}}
 	e.topology = api.Topology{
 		Topics: []api.Topic{{Name: t.name, Queues: queues}},
-		Groups: []api.Group{{Name: t.name, Pull: t.script.log, Subscriptions: []api.Subscription{{Topic: t.name}}}},
+		Groups: []api.Group{{Name: t.name, Pull: t.script.log, Ordered: t.script.ordered, Subscriptions: []api.Subscription{{Topic: t.name}}}},
 	}
 	if t.backend == proxyBackend {
 		e.topology.Topics[0].Type, e.topology.Groups[0].Shared = api.TopicNormal, true
@@ -52,15 +53,23 @@ func (e *anymqEndpoint) close(ctx context.Context) error {
 	return errors.Join(e.client.Delete(ctx, e.topology), e.client.Close(ctx))
 }
 
+func (e *anymqEndpoint) message(body []byte) api.Message {
+	m := api.Message{Topic: e.name, Body: body}
+	if e.keys > 0 {
+		m.Key = keyNames[numberOf(body)%e.keys]
+	}
+	return m
+}
+
 func (e *anymqEndpoint) send(ctx context.Context, body []byte) error {
-	_, err := e.client.Send(ctx, api.Message{Topic: e.name, Body: body})
+	_, err := e.client.Send(ctx, e.message(body))
 	return err
 }
 
 func (e *anymqEndpoint) sendAsync(ctx context.Context, bodies [][]byte) error {
 	sender := e.client.NewSender()
 	for _, body := range bodies {
-		if err := sender.SendAsync(ctx, api.Message{Topic: e.name, Body: body}); err != nil {
+		if err := sender.SendAsync(ctx, e.message(body)); err != nil {
 			return err
 		}
 	}
@@ -72,7 +81,7 @@ func (e *anymqEndpoint) sendBatches(ctx context.Context, bodies [][]byte) error 
 	for chunk := range slices.Chunk(bodies, perBatch) {
 		batch = batch[:0]
 		for _, body := range chunk {
-			batch = append(batch, api.Message{Topic: e.name, Body: body})
+			batch = append(batch, e.message(body))
 		}
 		if _, err := e.client.SendBatch(ctx, batch); err != nil {
 			return err

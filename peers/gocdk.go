@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-var gocdkOf = contender{"gocdk", openGocdk}
+var gocdkOf = contender{name: "gocdk", open: openGocdk}
 
 type gocdkEndpoint struct {
 	topic        *pubsub.Topic

@@ -11,7 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"runtime/pprof"
+	"syscall"
 
 	_ "github.com/anymq/anymq/memory"
 	_ "github.com/anymq/anymq/rabbit"
@@ -20,14 +20,18 @@ import (
 )
 
 var (
-	asJSON  = flag.Bool("json", false, "print one JSON object for each result, and nothing else")
-	only    = flag.String("run", "", "run only the trials whose backend/cases/size/contender matches this `regexp`")
-	extras  = flag.Bool("extras", false, "run the read-ahead, growth and idle trials instead of the comparison")
-	rounds  = flag.Int("rounds", 5, "how often each trial runs; the median counts")
-	scale   = flag.Float64("scale", 1, "multiply the message counts by this")
-	chart   = flag.String("chart", "", "draw the results in this SVG `file`")
-	from    = flag.String("from", "", "read the results from this `file` of -json output, and measure nothing")
-	profile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	asJSON    = flag.Bool("json", false, "print one JSON object for each result, and nothing else")
+	only      = flag.String("run", "", "run only the trials whose backend/cases/size/contender matches this `regexp`")
+	list      = flag.Bool("list", false, "print the names of the trials in the order that they would run, and measure nothing")
+	extras    = flag.Bool("extras", false, "run the read-ahead, growth and idle trials instead of the comparison")
+	minRounds = flag.Int("rounds", 3, "run each trial at least this often; the median counts")
+	maxRounds = flag.Int("max-rounds", 21, "add rounds up to this number while a ratio that has a target is still uncertain")
+	maxSpread = flag.Float64("spread", 0.04, "a ratio is certain enough when its spread is at most this `fraction` of it")
+	budget    = flag.Duration("budget", 0, "share this much time among the cases, and start no round after it (default no limit)")
+	scale     = flag.Float64("scale", 1, "multiply the message counts by this")
+	chart     = flag.String("chart", "", "draw the results in this SVG `file`")
+	from      = flag.String("from", "", "read the results from this `file` of -json output, and measure nothing")
+	profiles  = flag.String("cpuprofile", "", "write a CPU profile of each measured part into this `folder`, as BACKEND-CASE-SIZE-CONTENDER-*.pprof")
 )
 
 func main() {
@@ -39,44 +43,46 @@ func main() {
 }
 
 func run() error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	results, err := gather(ctx)
-	if *asJSON {
-		err = errors.Join(err, printJSON(os.Stdout, results))
-	} else {
-		err = errors.Join(err, printTable(os.Stdout, results))
+	out := &report{w: os.Stdout, asJSON: *asJSON}
+	err := gather(ctx, out)
+	if !*asJSON {
+		printTargets(os.Stdout, out.results)
 	}
-	if *chart != "" && err == nil {
-		return os.WriteFile(*chart, drawChart(results), 0o600)
+	if *chart != "" && len(out.results) > 0 {
+		err = errors.Join(err, os.WriteFile(*chart, drawChart(out.results), 0o600))
 	}
 	return err
 }
 
-func gather(ctx context.Context) ([]result, error) {
+func gather(ctx context.Context, out *report) error {
 	if *from != "" {
-		return readJSON(*from)
+		results, err := readJSON(*from)
+		return errors.Join(err, out.add(results))
 	}
 	wanted, err := regexp.Compile(*only)
 	if err != nil {
-		return nil, fmt.Errorf("-run: %w", err)
+		return fmt.Errorf("-run: %w", err)
 	}
-	if *rounds < 1 || *scale <= 0 {
-		return nil, errors.New("-rounds and -scale must be positive")
-	}
-	if *profile != "" {
-		file, err := os.Create(*profile)
-		if err != nil {
-			return nil, err
-		}
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return nil, err
-		}
-		defer pprof.StopCPUProfile()
+	if *minRounds < 1 || *scale <= 0 {
+		return errors.New("-rounds and -scale must be positive")
 	}
 	plan := comparison()
 	if *extras {
 		plan = selfComparison()
 	}
-	return runPlan(ctx, plan, wanted)
+	if plan = choose(plan, wanted); len(plan) == 0 {
+		return errors.New("-run matches no trial; -list prints their names")
+	}
+	if *list {
+		printPlan(os.Stdout, plan)
+		return nil
+	}
+	if *profiles != "" {
+		if err := os.MkdirAll(*profiles, 0o750); err != nil {
+			return err
+		}
+	}
+	return runPlan(ctx, plan, out)
 }

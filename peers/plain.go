@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-var plainOf = contender{"plain", func(_ context.Context, t *trial) (endpoint, error) { return openPlain(t, "direct") }}
+var plainOf = contender{name: "plain", open: func(_ context.Context, t *trial) (endpoint, error) { return openPlain(t, "direct") }}
 
 var errNacked = errors.New("the broker refused a message")
 
@@ -20,7 +20,8 @@ var errNacked = errors.New("the broker refused a message")
 // queue or to streams, one confirming channel, and a connection each way.
 type plainEndpoint struct {
 	name            string
-	queues          []string
+	queues          []string // those that are sent to
+	declared        []string
 	sending, taking *amqp.Connection
 	channel         *amqp.Channel
 	turn            atomic.Uint64
@@ -28,9 +29,12 @@ type plainEndpoint struct {
 
 func openPlain(t *trial, exchangeKind string) (e *plainEndpoint, err error) {
 	e = &plainEndpoint{name: t.name, queues: []string{t.name}}
-	kind := "quorum"
+	arguments := amqp.Table{"x-queue-type": "quorum"}
+	if t.script.retries {
+		arguments = retryArguments(t.name + "wait")
+	}
 	if t.script.log {
-		kind, e.queues = "stream", nil
+		arguments, e.queues = amqp.Table{"x-queue-type": "stream"}, nil
 		for i := range queues {
 			e.queues = append(e.queues, t.name+strconv.Itoa(i))
 		}
@@ -46,15 +50,20 @@ func openPlain(t *trial, exchangeKind string) (e *plainEndpoint, err error) {
 	}
 	err = errors.Join(e.channel.Confirm(false), e.channel.ExchangeDeclare(t.name, exchangeKind, true, false, false, false, nil))
 	for _, queue := range e.queues {
-		_, declareErr := e.channel.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": kind})
-		err = errors.Join(err, declareErr, e.channel.QueueBind(queue, queue, t.name, false, nil))
+		err = errors.Join(err, e.declare(queue, arguments), e.channel.QueueBind(queue, queue, t.name, false, nil))
 	}
 	return e, err
 }
 
+func (e *plainEndpoint) declare(queue string, arguments amqp.Table) error {
+	e.declared = append(e.declared, queue)
+	_, err := e.channel.QueueDeclare(queue, true, false, false, false, arguments)
+	return err
+}
+
 func (e *plainEndpoint) close(context.Context) error {
 	err := e.taking.Close()
-	for _, queue := range e.queues {
+	for _, queue := range e.declared {
 		_, deleteErr := e.channel.QueueDelete(queue, false, false, false)
 		err = errors.Join(err, deleteErr)
 	}
@@ -68,7 +77,10 @@ func (e *plainEndpoint) publish(body []byte) (*amqp.DeferredConfirmation, error)
 }
 
 func (e *plainEndpoint) send(_ context.Context, body []byte) error {
-	confirm, err := e.publish(body)
+	return confirmed(e.publish(body))
+}
+
+func confirmed(confirm *amqp.DeferredConfirmation, err error) error {
 	if err == nil && !confirm.Wait() {
 		return errNacked
 	}
@@ -120,25 +132,39 @@ func (e *plainEndpoint) pull(ctx context.Context, handle func([]byte)) error {
 }
 
 func (e *plainEndpoint) consume(ctx context.Context, queue string, args amqp.Table, goroutines int, ackEvery uint64, handle func([]byte)) error {
+	_, deliveries, err := e.subscribe(ctx, queue, prefetch, args)
+	if err != nil {
+		return err
+	}
+	return work(deliveries, goroutines, func(d *amqp.Delivery) error {
+		if handle(d.Body); d.DeliveryTag%ackEvery != 0 {
+			return nil
+		}
+		return d.Ack(ackEvery > 1)
+	})
+}
+
+// subscribe consumes a queue on a channel of its own, until ctx ends.
+func (e *plainEndpoint) subscribe(ctx context.Context, queue string, prefetch int, args amqp.Table) (*amqp.Channel, <-chan amqp.Delivery, error) {
 	channel, err := e.taking.Channel()
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	if err := channel.Qos(prefetch, 0, false); err != nil {
-		return err
+		return nil, nil, err
 	}
 	deliveries, err := channel.ConsumeWithContext(ctx, queue, "", false, false, false, false, args)
-	if err != nil {
-		return err
-	}
+	return channel, deliveries, err
+}
+
+// work shares the deliveries among goroutines.
+func work(deliveries <-chan amqp.Delivery, goroutines int, handle func(*amqp.Delivery) error) error {
 	var group errgroup.Group
 	for range goroutines {
 		group.Go(func() error {
-			for d := range deliveries {
-				if handle(d.Body); d.DeliveryTag%ackEvery != 0 {
-					continue
-				}
-				if err := d.Ack(ackEvery > 1); err != nil {
+			var d amqp.Delivery // one for all, since handle makes it escape
+			for d = range deliveries {
+				if err := handle(&d); err != nil {
 					return err
 				}
 			}

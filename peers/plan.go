@@ -1,65 +1,90 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
-	"log"
+	"io"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 )
 
 const (
 	small = 256
 	large = 16 << 10
 
-	senders  = 64
-	workers  = 16
-	prefetch = 256
-	inFlight = 1024
-	perBatch = 500
-	perFetch = 32
-	queues   = 4
-
-	trialTimeout = 5 * time.Minute
+	senders   = 64
+	workers   = 16
+	prefetch  = 256
+	readAhead = 1024 // the most that anymq's Push reads ahead
+	inFlight  = 1024
+	perBatch  = 500
+	perFetch  = 32
+	queues    = 4
 )
 
 // A heat is a set of trials that take turns, so that they meet the same machine.
 type heat []trial
 
-// comparison is every case that has a peer.
+// comparison is every case, with counts that make a trial last a second or two.
 func comparison() []heat {
-	rabbitAll := []contender{anymqOf, plainOf, watermillOf, gocdkOf}
-	rabbitPair, rocketPair := rabbitAll[:2], []contender{anymqOf, v2Of}
 	var plan []heat
 	for _, size := range []int{small, large} {
-		count := func(n int) int { return n / map[int]int{small: 1, large: 8}[size] }
+		count := func(n int) int { return n / map[int]int{small: 1, large: 6}[size] }
 		plan = append(plan,
-			heatOf("rabbit", size, count(30_000), sendThenPush, rabbitAll...),
-			heatOf("rabbit", size, count(40_000), asyncThenSimple, rabbitPair...),
-			heatOf("rabbit", size, count(40_000), batchOnly, rabbitPair...),
-			heatOf("rabbit", size, count(80_000), pullOnly, rabbitPair...),
-			heatOf("rocketmq", size, count(100_000), sendThenPush, rocketPair...),
-			heatOf("rocketmq", size, count(120_000), pullOnly, rocketPair...),
-			heatOf(proxyBackend, size, count(40_000), sendThenSimple, anymqOf, javaOf),
-			heatOf("memory", size, count(200_000), sendToAck, anymqOf, watermillOf, gocdkOf),
+			heatOf("memory", size, count(200_000), sendToAck, anymqOf, channelOf, watermillOf, gocdkOf.slower(4)),
+			heatOf("rabbit", size, count(24_000), sendThenPush, anymqOf, plainOf, expertOf, watermillOf, gocdkOf.slower(4)),
+			heatOf("rabbit", size, count(30_000), asyncThenSimple, anymqOf, plainOf),
+			heatOf("rabbit", size, count(24_000), batchOnly, anymqOf, plainOf),
+			heatOf("rabbit", size, count(48_000), pullOnly, anymqOf, plainOf),
+			heatOf("rocketmq", size, count(60_000), sendThenPush, anymqOf, v2Of),
+			heatOf("rocketmq", size, count(120_000), pullOnly, anymqOf, v2Of),
 		)
 	}
 	return append(plan,
-		heatOf("rabbit", small, 1000, latency, rabbitAll...),
-		heatOf("rocketmq", small, 1000, latency, rocketPair...),
+		heatOf("memory", small, 200_000, ordered, anymqOf, unorderedOf),
+		heatOf("rabbit", small, 24_000, ordered, anymqOf, unorderedOf),
+		heatOf("rocketmq", small, 60_000, ordered, anymqOf, unorderedOf, v2Of),
+		heatOf("rabbit", small, 400, requests, anymqOf, plainOf),
+		heatOf("rocketmq", small, 20_000, redrive, anymqOf, onRabbitOf),
+		heatOf("rabbit", small, 1000, latency, anymqOf, plainOf, watermillOf, gocdkOf.slower(20)),
+		heatOf("rocketmq", small, 1000, latency, anymqOf, v2Of),
+		heatOf("rabbit", small, 10_000, retryOnce, anymqOf, plainOf),
+		heatOf("rocketmq", small, 10_000, retryOnce, anymqOf),
+		heatOf("rocketmq", small, 400, requests, anymqOf),
+		heatOf(proxyBackend, small, 10_000, sendThenSimple, anymqOf, javaOf),
 	)
 }
 
 func heatOf(backend string, size, count int, s script, contenders ...contender) heat {
 	var h heat
 	for _, c := range contenders {
-		h = append(h, trial{backend: backend, size: size, count: max(int(float64(count)**scale), 1), script: s, contender: c})
+		scaled := int(float64(count) * *scale / float64(max(c.slowness, 1)))
+		h = append(h, trial{backend: backend, size: size, count: max(scaled, 1), script: s, contender: c})
 	}
 	return h
+}
+
+func (h heat) hasTarget() bool { return slices.ContainsFunc(h, trial.hasTarget) }
+
+// choose keeps the wanted trials. The heats with targets come first, so that a run which is cut short has them.
+func choose(plan []heat, wanted *regexp.Regexp) []heat {
+	var first, rest []heat
+	for _, h := range plan {
+		h = slices.DeleteFunc(h, func(t trial) bool { return !wanted.MatchString(t.label()) })
+		if h.hasTarget() {
+			first = append(first, h)
+		} else if len(h) > 0 {
+			rest = append(rest, h)
+		}
+	}
+	return append(first, rest...)
+}
+
+func printPlan(w io.Writer, plan []heat) {
+	for _, t := range slices.Concat(plan...) {
+		fmt.Fprintln(w, t.label())
+	}
 }
 
 func brokerURL(backend string) (string, error) {
@@ -71,57 +96,4 @@ func brokerURL(backend string) (string, error) {
 		return url, nil
 	}
 	return "", fmt.Errorf("%s is not set; make bench starts the brokers", variable)
-}
-
-func runPlan(ctx context.Context, plan []heat, wanted *regexp.Regexp) ([]result, error) {
-	var results []result
-	for _, h := range plan {
-		h = slices.DeleteFunc(h, func(t trial) bool { return !wanted.MatchString(t.label()) })
-		var samples []result
-		for round := 0; round < *rounds && len(h) > 0; round++ {
-			for i := range h {
-				t := h[(i+round)%len(h)] // nobody always goes first
-				if !*asJSON {
-					log.Printf("%s, round %d", t.label(), round+1)
-				}
-				if err := t.run(ctx); err != nil {
-					return results, fmt.Errorf("%s: %w", t.label(), err)
-				}
-				samples = append(samples, t.results...)
-			}
-		}
-		results = append(results, medians(samples)...)
-	}
-	return results, nil
-}
-
-// medians folds the rounds of each result into one, figure by figure.
-func medians(samples []result) []result {
-	var order []key
-	byKey := map[key][]result{}
-	for _, s := range samples {
-		if byKey[s.key] == nil {
-			order = append(order, s.key)
-		}
-		byKey[s.key] = append(byKey[s.key], s)
-	}
-	slices.SortStableFunc(order, func(a, b key) int { return cmp.Compare(b.Case, a.Case) })
-	var folded []result
-	for _, k := range order {
-		r := result{key: k}
-		for i, figure := range r.figures() {
-			var values []float64
-			for _, s := range byKey[k] {
-				values = append(values, *s.figures()[i])
-			}
-			*figure = quantile(values, 0.5)
-		}
-		folded = append(folded, r)
-	}
-	return folded
-}
-
-func quantile(values []float64, q float64) float64 {
-	slices.Sort(values)
-	return values[min(int(q*float64(len(values))), len(values)-1)]
 }

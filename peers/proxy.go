@@ -24,7 +24,7 @@ const proxyBackend = "rocketmq-proxy"
 //go:embed java
 var javaSources embed.FS
 
-var javaOf = contender{"java", func(ctx context.Context, t *trial) (endpoint, error) {
+var javaOf = contender{name: "java", open: func(ctx context.Context, t *trial) (endpoint, error) {
 	operator, addr, err := declareForProxy(ctx, t)
 	return &javaEndpoint{operator, addr}, err
 }}

@@ -5,53 +5,41 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 )
 
-type key struct {
-	Backend   string `json:"backend"`
-	Case      string `json:"case"`
-	Size      int    `json:"size"`
-	Contender string `json:"contender"`
+// report prints results as they come, as JSON or as a table that is also Markdown.
+type report struct {
+	w       io.Writer
+	asJSON  bool
+	results []result
 }
 
-type result struct {
-	key
-	Rate   float64 `json:"msgs_per_s"`
-	CPU    float64 `json:"cpu_us_per_msg"`
-	Broker float64 `json:"broker_us_per_msg,omitempty"`
-	Allocs float64 `json:"allocs_per_msg"`
-	P50    float64 `json:"p50_ms,omitempty"`
-	P99    float64 `json:"p99_ms,omitempty"`
-	Note   float64 `json:"figure,omitempty"` // the unit is in the case's name
+var figureColumns = table{
+	{"backend", 8}, {"case", 8}, {"bytes", 5}, {"contender", 9}, {"msgs/s", 7}, {"client µs/msg", 0}, {"broker µs/msg", 0},
+	{"allocs/msg", 0}, {"p50 ms", 0}, {"p99 ms", 0}, {"anymq's ratio", 14}, {"rounds", 0},
 }
 
-func (r *result) figures() []*float64 {
-	return []*float64{&r.Rate, &r.CPU, &r.Broker, &r.Allocs, &r.P50, &r.P99, &r.Note}
-}
-
-func (r *result) setLatency(milliseconds []float64) {
-	r.P50, r.P99 = quantile(milliseconds, 0.5), quantile(milliseconds, 0.99)
-}
-
-// ours returns anymq's result for the same case.
-func ours(results []result, peer result) (result, bool) {
-	peer.Contender = anymqOf.name
-	if i := slices.IndexFunc(results, func(r result) bool { return r.key == peer.key }); i >= 0 {
-		return results[i], true
-	}
-	return result{}, false
-}
-
-func printJSON(w io.Writer, results []result) error {
-	encoder := json.NewEncoder(w)
+func (o *report) add(results []result) error {
 	for _, r := range results {
-		if err := encoder.Encode(r); err != nil {
-			return err
+		o.results = append(o.results, r)
+		if o.asJSON {
+			if err := json.NewEncoder(o.w).Encode(r); err != nil {
+				return err
+			}
+			continue
 		}
+		columns := figureColumns
+		if *extras {
+			columns = append(columns, column{"figure", 0})
+		}
+		if len(o.results) == 1 {
+			columns.printHead(o.w)
+		}
+		columns.printRow(o.w, r.Backend, r.Case, strconv.Itoa(r.Size), r.Contender, number(r.Rate, 0), number(r.CPU, 1),
+			number(r.Broker, 1), number(r.Allocs, 1), number(r.P50, 2), number(r.P99, 2), times(r.Ratio, r.Spread),
+			strconv.Itoa(r.Rounds), number(r.Note, 2))
 	}
 	return nil
 }
@@ -67,30 +55,28 @@ func readJSON(path string) (results []result, err error) {
 	return results, err
 }
 
-// printTable prints a table that is also Markdown.
-func printTable(w io.Writer, results []result) error {
-	columns := []string{"backend", "case", "bytes", "contender", "msgs/s", "client µs/msg", "broker µs/msg", "allocs/msg", "p50 ms", "p99 ms", "anymq's rate", "figure"}
-	rows := [][]string{columns, slices.Repeat([]string{"---"}, len(columns))}
-	for _, r := range results {
-		ratio := ""
-		if our, ok := ours(results, r); ok && our != r && r.P50 == 0 {
-			ratio = number(our.Rate/r.Rate, 2) + "×"
-		}
-		rows = append(rows, []string{
-			r.Backend, r.Case, strconv.Itoa(r.Size), r.Contender, number(r.Rate, 0), number(r.CPU, 1), number(r.Broker, 1),
-			number(r.Allocs, 1), number(r.P50, 2), number(r.P99, 2), ratio, number(r.Note, 2),
-		})
+// A table has fixed widths, so that it can print a row before it has seen the next.
+type table []column
+
+type column struct {
+	name  string
+	width int // if it is more than the name's
+}
+
+func (t table) printHead(w io.Writer) {
+	var names, rules []string
+	for _, c := range t {
+		names, rules = append(names, c.name), append(rules, "---")
 	}
-	if !slices.ContainsFunc(results, func(r result) bool { return r.Note != 0 }) {
-		columns = columns[:len(columns)-1]
+	t.printRow(w, names...)
+	t.printRow(w, rules...)
+}
+
+func (t table) printRow(w io.Writer, cells ...string) {
+	for i, c := range t {
+		fmt.Fprintf(w, "| %-*s ", max(c.width, len([]rune(c.name))), cells[i])
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 1, ' ', 0)
-	for _, row := range rows {
-		if _, err := fmt.Fprintf(table, "| %s\t|\n", strings.Join(row[:len(columns)], "\t| ")); err != nil {
-			return err
-		}
-	}
-	return table.Flush()
+	fmt.Fprintln(w, "|")
 }
 
 func number(value float64, decimals int) string {
@@ -98,4 +84,14 @@ func number(value float64, decimals int) string {
 		return ""
 	}
 	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+func times(ratio, spread float64) string {
+	switch {
+	case ratio == 0:
+		return ""
+	case spread == 0:
+		return fmt.Sprintf("%.2f×", ratio)
+	}
+	return fmt.Sprintf("%.2f× ± %.2f", ratio, spread)
 }

@@ -55,15 +55,12 @@ func (t *trial) fillThenDrain(ctx context.Context, fillCase string, fill fillFun
 	if err := fill(ctx, bodies[:warmUp]); err != nil {
 		return err
 	}
-	start := startMeter()
-	if err := fill(ctx, bodies[warmUp:]); err != nil {
+	if err := t.measure(fillCase, t.count, func() error { return fill(ctx, bodies[warmUp:]) }); err != nil {
 		return err
-	}
-	if fillCase != "" {
-		t.record(fillCase, t.count, start, readMeter())
 	}
 	l := newLedger(len(bodies))
 	runtime.GC()
+	defer t.profile(drainCase)()
 	if err := l.collect(ctx, drain, l.note, nil); err != nil {
 		return err
 	}
@@ -76,7 +73,9 @@ func (t *trial) fillThenDrain(ctx context.Context, fillCase string, fill fillFun
 func playSendToAck(ctx context.Context, t *trial, e endpoint) error {
 	bodies := t.bodies(t.count)
 	l := newLedger(t.count)
-	start := startMeter()
+	runtime.GC()
+	defer t.profile("push")()
+	start := readMeter()
 	if err := l.collect(ctx, e.push, l.note, func() error { return concurrently(e, 1)(ctx, bodies) }); err != nil {
 		return err
 	}
@@ -106,6 +105,7 @@ func playLatency(ctx context.Context, t *trial, e endpoint) error {
 		arrived <- struct{}{}
 	}
 	var start, middle meter
+	defer t.profile("single")()
 	err := l.collect(ctx, e.push, handle, func() error {
 		for i := range singles {
 			if i == warmUp {

@@ -6,13 +6,24 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync/atomic"
+	"time"
 )
+
+const trialTimeout = 2 * time.Minute
 
 // A contender is one client library. open gives it a fresh topic and group.
 type contender struct {
 	name string
 	open func(ctx context.Context, t *trial) (endpoint, error)
+	// slowness divides the number of messages, so that a slow peer does not take most of the time.
+	slowness int
+}
+
+func (c contender) slower(times int) contender {
+	c.slowness = times
+	return c
 }
 
 // endpoint is a contender's topic and group. Its consuming methods run until ctx
@@ -34,9 +45,12 @@ type fullEndpoint interface {
 
 // A script is what a trial does with its endpoint.
 type script struct {
-	cases string
-	log   bool // the topic is read by offset
-	play  func(ctx context.Context, t *trial, e endpoint) error
+	cases   string
+	log     bool // the topic is read by offset
+	keys    int  // how many different keys the messages have, if any
+	ordered bool // the group keeps each key's order
+	retries bool // handlers fail
+	play    func(ctx context.Context, t *trial, e endpoint) error
 }
 
 // trial is one run of a script by one contender.
@@ -54,6 +68,8 @@ type trial struct {
 func (t *trial) label() string {
 	return fmt.Sprintf("%s/%s/%d/%s", t.backend, t.script.cases, t.size, t.contender.name)
 }
+
+func (t *trial) key(name string) key { return key{t.backend, name, t.size, t.contender.name} }
 
 func (t *trial) run(ctx context.Context) (err error) {
 	if t.url, err = brokerURL(t.backend); err != nil {
@@ -83,11 +99,23 @@ func (t *trial) bodies(count int) [][]byte {
 
 func numberOf(body []byte) int { return int(binary.BigEndian.Uint64(body)) }
 
+// measure records the work that do does for count messages, unless it has no name.
+func (t *trial) measure(name string, count int, do func() error) error {
+	runtime.GC()
+	defer t.profile(name)()
+	start := readMeter()
+	err := do()
+	if err == nil && name != "" {
+		t.record(name, count, start, readMeter())
+	}
+	return err
+}
+
 // record adds the result of handling count messages between two readings.
 func (t *trial) record(name string, count int, start, end meter) *result {
 	n := float64(count)
 	r := result{
-		key:    key{t.backend, name, t.size, t.contender.name},
+		key:    t.key(name),
 		Rate:   n / end.at.Sub(start.at).Seconds(),
 		CPU:    float64((end.cpu - start.cpu).Microseconds()) / n,
 		Allocs: float64(end.allocs-start.allocs) / n,
@@ -101,7 +129,7 @@ func (t *trial) record(name string, count int, start, end meter) *result {
 
 // note adds a result that is a single figure.
 func (t *trial) note(name string, figure float64) {
-	t.results = append(t.results, result{key: key{t.backend, name, t.size, t.contender.name}, Note: figure})
+	t.results = append(t.results, result{key: t.key(name), Note: figure})
 }
 
 // ledger checks that every numbered body arrives, and meters the arrivals from

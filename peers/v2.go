@@ -15,13 +15,14 @@ import (
 	"github.com/anymq/anymq/driver"
 )
 
-var v2Of = contender{"v2", openV2}
+var v2Of = contender{name: "v2", open: openV2}
 
 // v2Endpoint is rocketmq-client-go. Its admin client cannot create a group, so
 // anymq declares one: a Pull group, which is what v2's consumers are.
 type v2Endpoint struct {
 	fullEndpoint // for the cases that v2 does not enter
 	name         string
+	orderly      bool
 	resolver     primitive.NsResolver
 	producer     rocketmq.Producer
 	objects      *anymqEndpoint
@@ -34,9 +35,9 @@ func openV2(ctx context.Context, t *trial) (endpoint, error) {
 		return nil, err
 	}
 	asPull := *t
-	asPull.script.log = true
+	asPull.script.log, asPull.script.ordered = true, false
 	// Without a resolver, v2 asks a host on the internet.
-	e := &v2Endpoint{name: t.name, resolver: primitive.NewPassthroughResolver(cfg.Addrs)}
+	e := &v2Endpoint{name: t.name, orderly: t.script.ordered, resolver: primitive.NewPassthroughResolver(cfg.Addrs)}
 	if e.objects, err = openAnymq(ctx, &asPull); err != nil {
 		return nil, err
 	}
@@ -67,6 +68,9 @@ func (e *v2Endpoint) sendAll(ctx context.Context, messages ...*primitive.Message
 }
 
 func (e *v2Endpoint) sendBatches(ctx context.Context, bodies [][]byte) error {
+	if e.orderly {
+		return e.objects.sendBatches(ctx, bodies) // which puts each key in one queue
+	}
 	for chunk := range slices.Chunk(bodies, 125) {
 		var messages []*primitive.Message
 		for _, body := range chunk {
@@ -87,7 +91,7 @@ func (e *v2Endpoint) consumerOptions() []consumer.Option {
 }
 
 func (e *v2Endpoint) push(ctx context.Context, handle func([]byte)) error {
-	c, err := rocketmq.NewPushConsumer(e.consumerOptions()...)
+	c, err := rocketmq.NewPushConsumer(append(e.consumerOptions(), consumer.WithConsumerOrder(e.orderly))...)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-var watermillOf = contender{"watermill", openWatermill}
+var watermillOf = contender{name: "watermill", open: openWatermill}
 
 type watermillEndpoint struct {
 	name       string

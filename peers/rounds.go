@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+)
+
+// runPlan reports each heat as soon as it ends. A heat that fails does not stop the others.
+func runPlan(ctx context.Context, plan []heat, out *report) error {
+	end := time.Now().Add(*budget)
+	if *budget == 0 {
+		end = end.AddDate(1, 0, 0)
+	}
+	var failures error
+	for i, h := range plan {
+		if ctx.Err() != nil || time.Now().After(end) {
+			log.Printf("stopped before %s, with %d of %d cases left", h[0].label(), len(plan)-i, len(plan))
+			break
+		}
+		done, err := h.run(ctx, time.Until(end)/time.Duration(len(plan)-i), end)
+		if err != nil && ctx.Err() == nil {
+			log.Print(err)
+			failures = errors.Join(failures, err)
+		}
+		if err := out.add(done.fold()); err != nil {
+			return err
+		}
+	}
+	return errors.Join(failures, ctx.Err())
+}
+
+// run plays the least number of rounds, unless the whole run's end comes first. For the rest of its share of the
+// time it then plays on with the peers whose ratios are uncertain. It returns the complete rounds, even with an error.
+func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done rounds, err error) {
+	start := time.Now()
+	for len(h) > 0 && time.Now().Before(end) {
+		began := time.Now()
+		var results []result
+		for i := range h {
+			t := h[(i+len(done))%len(h)] // nobody always goes first
+			if err := t.run(ctx); err != nil {
+				return done, fmt.Errorf("%s: %w", t.label(), err)
+			}
+			results = append(results, t.results...)
+		}
+		if done = append(done, results); len(done) < *minRounds {
+			continue
+		}
+		if len(done) >= *maxRounds || time.Since(start)+time.Since(began)/2 > share {
+			break
+		}
+		h = h.uncertain(done.fold())
+	}
+	return done, nil
+}
+
+// uncertain returns the trials that need another round: anymq's, and those of the peers whose ratio has a target and
+// too wide a spread. It returns none if there is no such peer.
+func (h heat) uncertain(results []result) heat {
+	wide := map[string]bool{}
+	for _, r := range results {
+		if hasTarget(r.key) && r.Spread > *maxSpread*r.Ratio {
+			wide[r.Contender], wide[anymqOf.name] = true, true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(h), func(t trial) bool { return !wide[t.contender.name] })
+}
