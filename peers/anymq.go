@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -21,7 +23,10 @@ var anymqOf = contender{name: "anymq", open: func(ctx context.Context, t *trial)
 	return openAnymq(ctx, t)
 }}
 
-// anymqEndpoint has default options, but for the number of workers.
+// errorsOnly leaves out the line that each retry and dead letter would log.
+var errorsOnly = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+
+// anymqEndpoint has default options, but for the log and the number of workers.
 type anymqEndpoint struct {
 	client   *anymq.Client
 	name     string
@@ -31,7 +36,7 @@ type anymqEndpoint struct {
 }
 
 func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
-	client, err := anymq.Open(ctx, t.url, nil)
+	client, err := anymq.Open(ctx, t.url, &anymq.Options{Logger: errorsOnly})
 	if err != nil {
 		return nil, err
 	}
