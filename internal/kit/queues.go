@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"hash/fnv"
 	"slices"
 
 	"github.com/anymq/anymq/api"
@@ -23,4 +24,14 @@ func EvenShare(queues, members, rank int) (from, size int) {
 func HasQueue(sorted []api.Queue, q api.Queue) bool {
 	_, found := slices.BinarySearchFunc(sorted, q, driver.CompareQueues)
 	return found
+}
+
+// QueueOfKey returns which of a topic's queues a key goes to. The SQL tables depend on it,
+// so it is a stored format.
+func QueueOfKey(key string, queues int) int {
+	h := fnv.New32a()
+	_, _ = h.Write([]byte(key))
+	// FNV's low bits depend only on the low bits of each byte, so fold the rest in.
+	sum := h.Sum32()
+	return int((sum>>16^sum)&0xffff) % queues
 }
