@@ -45,7 +45,8 @@ var ErrGap = errors.New("anymq: broadcast was interrupted")
 // In an ordered group it hands out runs: consecutive messages from the head of
 // a queue, in order, within one Fetch. No member gets more of that queue until
 // the whole run is settled or lost. Each lease of a run has its own outcome, and
-// they come in one call. Retry and Release leave a message in its place, and Retry
+// they come in one call, except that acks for its first messages may have an earlier
+// call of their own. Retry and Release leave a message in its place, and Retry
 // spends its attempt wherever it stands. Ack and DeadLetter remove it, even behind
 // one that stays. A message past its first attempt goes out in a run of its own.
 //
@@ -86,7 +87,7 @@ type Demand struct {
 	// With 0 it ends, and the source takes only what each call asks for.
 	Window int
 	// Run is the longest run wanted from one queue of an ordered group, at least
-	// 1. It is the same in every call to a source.
+	// 1. It may change from call to call, since it follows the handler's speed.
 	Run int
 	// Hold is how long from the return the leases must last without Extend.
 	Hold time.Duration

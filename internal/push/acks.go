@@ -36,7 +36,7 @@ type ackRule struct {
 func (a *ackBatcher) add(outcomes []driver.Outcome, rule ackRule) bool {
 	if rule.delay && !slices.ContainsFunc(outcomes, func(o driver.Outcome) bool { return o.Verb != driver.Ack }) {
 		a.delayed = append(a.delayed, outcomes...)
-	} else {
+	} else if len(outcomes) > 0 {
 		a.settle(outcomes...)
 	}
 	if n := len(a.delayed); rule.flush || n >= rule.depth/2 || rule.idle && n >= rule.depth/8 {

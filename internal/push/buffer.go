@@ -16,6 +16,7 @@ type item struct {
 	fetched time.Time
 	renewed time.Time
 	worker  *worker
+	run     *run // nil unless its group is ordered, and its handler takes single messages
 	lost    bool // its lease has ended
 }
 
@@ -38,6 +39,7 @@ type buffer struct {
 	readyBytes int
 	working    int             // messages with a worker
 	busyQueues map[string]bool // ordered queues that have a message with a worker
+	runs       map[string]*run // the latest of each ordered queue
 }
 
 func newBuffer(broadcast bool) buffer {
@@ -53,7 +55,7 @@ func (b *buffer) hold(leases []driver.Lease, now time.Time) (items []item, bytes
 		bytes += it.size
 		b.held[it.Receipt] = it
 		if it.Queue != "" && !b.ordered {
-			b.ordered, b.busyQueues = true, map[string]bool{}
+			b.ordered, b.busyQueues, b.runs = true, map[string]bool{}, map[string]*run{}
 		}
 	}
 	return items, bytes
@@ -181,7 +183,11 @@ func (b *buffer) trim(limit int) []driver.Outcome {
 	keep := len(b.ready) - excess
 	outcomes := make([]driver.Outcome, 0, excess)
 	for _, it := range b.ready[keep:] {
-		outcomes = append(outcomes, settle.Release(it.Receipt))
+		if it.run != nil {
+			outcomes = append(outcomes, it.run.end(settle.Release(it.Receipt))...)
+		} else {
+			outcomes = append(outcomes, settle.Release(it.Receipt))
+		}
 		b.readyBytes -= it.size
 		it.Message = api.Message{}
 	}
@@ -192,6 +198,11 @@ func (b *buffer) trim(limit int) []driver.Outcome {
 // forget drops the messages whose leases have ended.
 func (b *buffer) forget(ended []driver.Outcome) {
 	for i := range ended {
+		if b.ordered {
+			if it := b.held[ended[i].Receipt]; it != nil && it.run != nil {
+				it.run.leaseEnded()
+			}
+		}
 		delete(b.held, ended[i].Receipt)
 	}
 }

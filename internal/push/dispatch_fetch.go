@@ -53,6 +53,7 @@ func (d *dispatcher) demand(g *group) (limit int, demand driver.Demand) {
 		return 0, demand
 	}
 	limit = d.limit.of(d.pool.slots(&g.quota), g.readAhead.depth, g.sizes.typical)
+	demand.Run = d.runLength(g, limit)
 	room, ready := limit-len(g.buffer.held), len(g.buffer.ready)
 	if d.quarantine.cautious() || g.starvation.throttled {
 		if room > 0 && ready < d.cfg.Batch.Size && d.pool.hasRoom(&g.quota) {
@@ -88,9 +89,18 @@ func (d *dispatcher) admit(g *group, leases []driver.Lease) {
 	now := time.Now()
 	items, bytes := g.buffer.hold(leases, now)
 	g.sizes.observe(bytes, len(items))
-	for i := range items {
-		if it := &items[i]; !it.Orphaned || !d.beginQuarantine(g, it) {
+	makeReady := func(it *item) {
+		if !it.Orphaned || !d.beginQuarantine(g, it) {
 			g.buffer.enqueue(it)
+		}
+	}
+	if g.buffer.ordered && d.cfg.Batch.Size == 1 && !d.cfg.Transacted {
+		for _, head := range g.buffer.chain(items) {
+			makeReady(head)
+		}
+	} else {
+		for i := range items {
+			makeReady(&items[i])
 		}
 	}
 	if d.quarantine.active() {

@@ -86,6 +86,8 @@ func (d *dispatcher) endJob(w *worker, outcomes []driver.Outcome, now time.Time)
 	g.buffer.finish(w.job)
 	if w.abandoned {
 		outcomes = nil
+	} else if it := w.items[0]; it.run != nil {
+		outcomes = g.buffer.advance(it, outcomes[0], !d.startsNothing() && !d.quarantine.active(), now)
 	}
 	if g.acks.add(outcomes, d.ackRule(g)) {
 		d.clock.tickBy(d.alarms.ackFlush.set(now, maxAckDelay))
@@ -93,11 +95,16 @@ func (d *dispatcher) endJob(w *worker, outcomes []driver.Outcome, now time.Time)
 	if d.ranking.used() {
 		g.grace.earn(now.Sub(w.started), d.pool.size)
 	}
+	slots, call := d.pool.slots(&g.quota), w.timing(now)
 	if g.buffer.ordered {
-		return
+		// Handlers take no time at all only on a test's fake clock, where overdue acks may never go out.
+		if !d.takesRuns() || call.took == 0 && g.readAhead.perMessage == 0 {
+			g.readAhead.depth = 0
+			return
+		}
+		slots = d.parallelRuns(g)
 	}
-	budget := d.contention.budget(d.pool.slots(&g.quota), d.pool.size)
-	if g.readAhead.observe(w.timing(now), budget) && g.readAhead.depth > 0 {
+	if g.readAhead.observe(call, d.contention.budget(slots, d.pool.size)) && g.readAhead.depth > 0 {
 		g.starvation.unthrottle()
 	}
 }

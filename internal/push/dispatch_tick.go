@@ -17,6 +17,11 @@ func (d *dispatcher) setClock(g *group, now time.Time) {
 	if len(g.buffer.held) > 0 {
 		d.clock.tickBy(d.alarms.renewal.set(now, d.cfg.Lease/4))
 	}
+	for _, r := range g.buffer.runs {
+		if len(r.waiting)+len(r.acks) > 0 && !r.stale(now) {
+			d.clock.tickBy(r.fetched.Add(staleAfter))
+		}
+	}
 	if len(g.buffer.ready) > 0 {
 		d.clock.tickBy(d.alarms.staleCheck.set(now, staleAfter/2))
 		if due := g.buffer.ready[0].fetched.Add(d.cfg.Batch.Wait); due.After(now) {
@@ -43,6 +48,7 @@ func (d *dispatcher) tick() {
 	d.alarms.ackFlush = alarm{}
 	for _, g := range d.groups {
 		g.acks.flush()
+		g.settler.Add(g.buffer.overdueAcks(now)...)
 		g.breaker.endWait(now)
 		if g.quota.hasReservation() && !now.Before(g.quota.reservedUntil) {
 			// The group found nothing for its worker, so it has no backlog to throttle.

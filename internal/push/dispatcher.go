@@ -97,6 +97,7 @@ func (d *dispatcher) finished(w *worker, outcomes []driver.Outcome, canGoOn bool
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	g := w.group
+	d.awaitEarlierAcks(w.items[0].run)
 	d.endJob(w, outcomes, now)
 	wasSuspect := d.quarantine.worker == w
 	if wasSuspect {

@@ -277,6 +277,9 @@ func (w *worker) abandon(decide func(*item) driver.Outcome) []driver.Outcome {
 	for i, it := range w.items {
 		outcomes[i] = decide(it)
 	}
+	if r := w.items[0].run; r != nil {
+		return r.end(outcomes[0])
+	}
 	if w.ordered {
 		holdBack(w.items, outcomes)
 	}
