@@ -129,6 +129,7 @@ func contract() []section {
 			{run: queuesSpreadOverTheMembers},
 			{run: aFailureRetriesInPlace, needs: deadLettersFeature},
 			{run: aFailureHoldsBackOnlyItsQueue},
+			{run: aQuickHandlerKeepsTheOrderWhateverInterruptsIt, needs: deadLettersFeature},
 			{run: simpleGetsOneOfAQueueAtATime},
 			{run: orderHoldsAsMembersComeAndGo},
 			{run: orderHoldsThroughACrash},
