@@ -2,13 +2,13 @@ package memory
 
 import (
 	"fmt"
-	"hash/fnv"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 )
 
 // message is shared by every group and log that has it, and never changes. The
@@ -128,11 +128,7 @@ func (t *topic) queueFor(key string) *queue {
 		}
 		return q
 	}
-	h := fnv.New32a()
-	_, _ = h.Write([]byte(key))
-	// FNV's low bits depend only on the low bits of each byte, so fold the rest in.
-	sum := h.Sum32()
-	return t.queues[int((sum>>16^sum)&0xffff)%len(t.queues)]
+	return t.queues[kit.QueueOfKey(key, len(t.queues))]
 }
 
 func (t *topic) update(spec driver.StoredTopic) {

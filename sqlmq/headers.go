@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/kit"
 )
 
 // propertiesStart begins a headers column whose first member holds the message's
@@ -13,24 +14,13 @@ import (
 // from a user's header of that name, since json.Marshal never starts with one.
 const propertiesStart = ` {"anymq-properties":`
 
-// properties is a stored format.
-type properties struct {
-	ContentType     string `json:"content_type,omitempty"`
-	ContentEncoding string `json:"content_encoding,omitempty"`
-	CorrelationID   string `json:"correlation_id,omitempty"`
-	ReplyTo         string `json:"reply_to,omitempty"`
-	Type            string `json:"type,omitempty"`
-	AppID           string `json:"app_id,omitempty"`
-	Priority        uint8  `json:"priority,omitempty"`
-}
-
 // encodeHeaders returns the headers column. Nothing in it can fail to encode.
 func encodeHeaders(m *api.Message) (column []byte) {
 	if len(m.Headers) > 0 {
 		column, _ = json.Marshal(m.Headers)
 	}
-	p := properties{m.ContentType, m.ContentEncoding, m.CorrelationID, m.ReplyTo, m.Type, m.AppID, m.Priority}
-	if p == (properties{}) {
+	p := kit.PropertiesOf(m)
+	if p == (kit.Properties{}) {
 		return column
 	}
 	object, _ := json.Marshal(p)
@@ -46,7 +36,7 @@ func encodeHeaders(m *api.Message) (column []byte) {
 func decodeHeaders(column []byte, m *api.Message) error {
 	if rest, found := bytes.CutPrefix(column, []byte(propertiesStart)); found {
 		var object string
-		var p properties
+		var p kit.Properties
 		decoder := json.NewDecoder(bytes.NewReader(rest))
 		if err := decoder.Decode(&object); err != nil {
 			return err
@@ -54,8 +44,7 @@ func decodeHeaders(column []byte, m *api.Message) error {
 		if err := json.Unmarshal([]byte(object), &p); err != nil {
 			return err
 		}
-		m.ContentType, m.ContentEncoding, m.CorrelationID, m.ReplyTo = p.ContentType, p.ContentEncoding, p.CorrelationID, p.ReplyTo
-		m.Type, m.AppID, m.Priority = p.Type, p.AppID, p.Priority
+		p.CopyTo(m)
 		if rest = rest[decoder.InputOffset():]; string(rest) == "}" {
 			return nil
 		}

@@ -28,7 +28,7 @@ var forProxy = strings.ReplaceAll(" deadletter format keycache parallel pause pu
 
 // parts must list every package but the test tools and examples. The root package is ".".
 var parts = []part{
-	{layers: []string{"api", "driver", "internal/kit"}},
+	{layers: []string{"api", "driver", "internal/kit", "internal/kit/sqlbroker/sqldb", "internal/kit/sqlbroker"}},
 	{uses: forBackends, under: "internal", layers: []string{
 		"batchcall callinfo check jsonline monitor plan",
 		"config move produce pull settle",
