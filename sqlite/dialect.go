@@ -20,11 +20,12 @@ var dialect = &sqldb.Dialect{
 		}
 		return "(SELECT " + strings.Join(named, ", ") + ") AS r"
 	},
-	Serial:   "INTEGER PRIMARY KEY AUTOINCREMENT",
-	Text:     "TEXT",
-	Blob:     "BLOB",
-	HasTable: "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = $1",
-	Schema:   [][]string{{createSignals}},
+	Serial:    "INTEGER PRIMARY KEY AUTOINCREMENT",
+	Text:      "TEXT",
+	Blob:      "BLOB",
+	HasTable:  "SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name = $1",
+	JoinedAck: "DELETE FROM anymq_messages WHERE token = $1 AND id IN (SELECT value FROM json_each($2))",
+	Schema:    [][]string{{createSignals}},
 }
 
 // eachRun calls run with each query and arguments that a statement comes to in SQLite.

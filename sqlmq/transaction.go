@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/txn"
 )
 
@@ -40,7 +41,8 @@ type transaction struct {
 
 var errNotCommitted = txn.RolledBack(errors.New("the database transaction did not commit"))
 
-// OnEnd implements [txn.Watched].
+var _ kit.WatchedTx = (*transaction)(nil)
+
 func (tx *transaction) OnEnd(f func(error)) {
 	tx.mu.Lock()
 	closed := tx.closed

@@ -10,6 +10,7 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/check"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/produce"
 	"github.com/anymq/anymq/internal/settle"
 	"github.com/anymq/anymq/internal/simple"
@@ -18,12 +19,6 @@ import (
 // ErrCannotJoin is the refusal of a backend whose capabilities lack Join.
 var ErrCannotJoin = fmt.Errorf("%w: only a backend that keeps its messages in the application's database can join a transaction; "+
 	"the outbox and the inbox of package sqlmq work on every backend", errors.ErrUnsupported)
-
-// Watched is a database transaction whose end anymq sees, as one that package sqlmq runs.
-type Watched interface {
-	// OnEnd has f called with nil after a commit, and otherwise with the reason.
-	OnEnd(f func(error))
-}
 
 // joined is an [api.Tx] whose sends and acks are statements of a database transaction.
 type joined struct {
@@ -113,7 +108,7 @@ func (j *joined) publish(ctx context.Context, prepared []produce.Prepared) []err
 
 // atEnd reports a stored send: when the transaction ends if that can be seen, and otherwise now.
 func (j *joined) atEnd(report func(error)) {
-	if watched, ok := j.tx.(Watched); ok {
+	if watched, ok := j.tx.(kit.WatchedTx); ok {
 		watched.OnEnd(report)
 	} else {
 		report(nil)

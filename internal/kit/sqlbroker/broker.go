@@ -36,11 +36,16 @@ type broker struct {
 	listeners listeners
 	publisher publisher
 	roster    roster
+
+	// identity is the database_id of the tables, and lastJoined the time of the latest send in
+	// a transaction whose end the client cannot see.
+	identity   atomic.Pointer[string]
+	lastJoined atomic.Pointer[time.Time]
 }
 
 // Capabilities returns those of every broker in SQL tables.
 func Capabilities() api.Capabilities {
-	return api.Capabilities{Durable: true, Unroutable: true, Atomic: true, Retention: true, Lateness: sqldb.MaxPoll}
+	return api.Capabilities{Durable: true, Unroutable: true, Atomic: true, Join: true, Retention: true, Lateness: sqldb.MaxPoll}
 }
 
 // Check is the part of [driver.Backend.Check] that does not depend on the database.
@@ -63,6 +68,9 @@ func Open(ctx context.Context, cfg driver.Config, db sqldb.DB) (driver.Broker, e
 	_, err := Check(cfg)
 	if err == nil {
 		err = migrate(ctx, db)
+	}
+	if err == nil {
+		err = b.readIdentity(ctx)
 	}
 	if err != nil {
 		_ = db.Close(ctx) // the first error says more

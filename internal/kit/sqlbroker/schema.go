@@ -24,7 +24,7 @@ const contentSchema = `
 // schema holds the statements of each version, from 1. It is a stored format, which
 // docs/formats.md describes: a change is a new version.
 var schema = [][]string{{
-	`CREATE TABLE anymq_broker_schema (version BIGINT PRIMARY KEY)`,
+	`CREATE TABLE anymq_broker_schema (version BIGINT PRIMARY KEY, database_id {text} NOT NULL)`,
 	`CREATE TABLE anymq_namespaces (name {text} PRIMARY KEY, version BIGINT NOT NULL)`,
 	`CREATE TABLE anymq_topics (
 	id BIGINT PRIMARY KEY, namespace {text} NOT NULL, name {text} NOT NULL, queues BIGINT NOT NULL,
@@ -93,7 +93,8 @@ func migration(d *sqldb.Dialect, version int) (statements []sqldb.Statement) {
 	if version <= len(d.Schema) {
 		add(d.Schema[version-1]...)
 	}
-	add(`INSERT INTO anymq_broker_schema VALUES (` + strconv.Itoa(version) + `)`)
+	// The random text of version 1 tells these tables from those of any other database.
+	add(`INSERT INTO anymq_broker_schema VALUES (` + strconv.Itoa(version) + `, CAST(random() AS TEXT))`)
 	return statements
 }
 

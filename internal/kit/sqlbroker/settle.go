@@ -42,6 +42,8 @@ type lease struct {
 	heldUntil time.Time
 	// mayBeSettled says that a Settle may have been committed, though it failed.
 	mayBeSettled bool
+	// joined says that an application's transaction may have locked or deleted the row.
+	joined bool
 }
 
 // step is leases of one claim, which one statement treats alike.
@@ -124,6 +126,7 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 			results.Set(i, err)
 		case found:
 			l.heldUntil = began.Add(hold)
+		case l.joined: // Settle finds out what became of it
 		default:
 			results.Set(i, errLeaseLost)
 			delete(s.leases, rs[i])
@@ -134,20 +137,20 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 
 func (s *source) extend(ctx context.Context, steps []*step, hold time.Duration) error {
 	var statements []sqldb.Statement
-	held := make([]map[int64]bool, len(steps))
-	for i, st := range steps {
-		held[i] = map[int64]bool{}
-		statements = append(statements, st.statement(holdUnlocked, millis(hold)), selectHeld.With(st.ids, st.token).Each(collect(held[i])))
+	held := map[int64]bool{}
+	for _, st := range steps {
+		statements = append(statements, st.statement(holdUnlocked, millis(hold)), selectHeld.With(st.ids, st.token).Each(collect(held)))
 	}
 	if err := s.broker.db.Write(ctx, statements...); err != nil {
 		return err
 	}
-	for i, st := range steps {
-		if len(held[i]) > len(st.found) {
-			return errRowLocked
+	var err error
+	s.eachLease(steps, func(_ int, l *lease, found bool) {
+		if held[l.id] && !found && !l.joined {
+			err = errRowLocked
 		}
-	}
-	return nil
+	})
+	return err
 }
 
 func (s *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []driver.Outgoing) []error {
@@ -160,6 +163,7 @@ func (s *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []
 	}
 	results := kit.NewResults(n)
 	steps := s.steps(len(outcomes), func(i int) driver.Outcome { return outcomes[i] }, &results)
+	steps = s.settleJoined(ctx, steps, outcomes, &results)
 	if len(sends) > 0 && results.Errors() != nil {
 		return failTheRest(results.Errors())
 	}

@@ -27,7 +27,7 @@ var (
 func (b *broker) routeDue(ctx context.Context) (time.Duration, error) {
 	wait := b.db.Poll().Milliseconds()
 	if err := b.db.Read(ctx, selectNextWaiting.With(b.namespace).Into(&wait)); err != nil || wait > 0 {
-		return min(time.Duration(wait)*time.Millisecond, b.db.Poll()), err
+		return min(time.Duration(wait)*time.Millisecond, b.untilLook()), err
 	}
 	_, err := b.routeWaiting(ctx)
 	return 0, err

@@ -74,6 +74,11 @@ type Dialect struct {
 	// HasTable gives one number, which is not 0 if the table that $1 names exists where
 	// an unqualified CREATE TABLE would put it or a query would find it.
 	HasTable string
+	// JoinedAck replaces {joined ack}, a statement for an application's own transaction. It
+	// deletes those rows of anymq_messages that have the token $1 and whose IDs are in $2, the
+	// text of a JSON array, and reports them as the rows that it affected. It uses the primary
+	// key whatever that transaction's settings are, and leaves those as they were.
+	JoinedAck string
 	// Schema holds the database's own statements for each version of the schema, from
 	// version 1. They run after the common ones.
 	Schema [][]string
@@ -98,7 +103,7 @@ func (q *Query) SQL(d *Dialect) string {
 func (q *Query) render(d *Dialect) string {
 	text := strings.NewReplacer(
 		"{now}", d.Now, "{for update}", d.ForUpdate, "{skip locked}", d.SkipLocked,
-		"{serial}", d.Serial, "{text}", d.Text, "{blob}", d.Blob, "{has table}", d.HasTable,
+		"{serial}", d.Serial, "{text}", d.Text, "{blob}", d.Blob, "{has table}", d.HasTable, "{joined ack}", d.JoinedAck,
 	).Replace(q.text)
 	if len(q.Columns) > 0 {
 		parameters := map[string]bool{}
