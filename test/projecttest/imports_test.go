@@ -38,7 +38,8 @@ var parts = []part{
 		"..",
 	}},
 	{uses: forBackends, layers: []string{"memory"}},
-	{uses: forBackends + " internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", layers: []string{"postgres sqlite"}},
+	{uses: forBackends + " internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", layers: []string{"sqlite"}},
+	{uses: forBackends + " internal/kit/sqlbroker internal/kit/sqlbroker/sqldb", under: "postgres/internal", layers: []string{"pgurl pool", "database", "examine", ".."}},
 	{uses: forBackends, under: "rabbit/internal", layers: []string{
 		"format ledger management",
 		"link",

@@ -1,0 +1,47 @@
+package postgres_test
+
+import (
+	"net/url"
+	"os"
+	"testing"
+
+	"github.com/anymq/anymq/conformance"
+	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
+)
+
+func harness(t *testing.T, at string) conformance.Harness {
+	denied := changed(t, at, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "not-the-password") })
+	return conformance.Harness{URL: at, NewLink: conformance.FaultLinks(at), DeniedURL: denied}
+}
+
+func killing(h conformance.Harness, server *testbroker.Broker, url string) conformance.Harness {
+	h.KillURL, h.Restart = url, server.Restart
+	h.Kill = func() error {
+		server.Kill()
+		return nil
+	}
+	return h
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	h := harness(t, freshSchema(t))
+	if os.Getenv(testserver.StartVariable) == "1" || os.Getenv("CI") != "" {
+		private := testbroker.Start(t, testbroker.Postgres, nil)
+		h = killing(h, private, private.URL())
+	}
+	conformance.Run(t, h)
+}
+
+// By default it runs the clauses that rely most on signals, locks and transactions.
+func TestConformanceThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	h := harness(t, throughPgBouncer(t, freshSchema(t)))
+	if !slow() {
+		conformance.RunOnly(t, h, `^Rule(06|13|25|28)_|^Broadcast/|^RequestAndReply/|^Rule27.*/TheSameObjectsWorkAfterACut`)
+		return
+	}
+	private := testbroker.Start(t, testbroker.Postgres, nil)
+	conformance.Run(t, killing(h, private, throughPgBouncer(t, private.URL())))
+}
