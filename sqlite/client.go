@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -70,7 +69,7 @@ func (c *client) Transact(ctx context.Context, f func(sqldb.Tx) error) error {
 		err := c.file.writer.transact(ctx, f)
 		if err == nil {
 			c.writing.Report(api.Connected, nil)
-		} else if ctx.Err() == nil && codeOf(err) != 0 && errors.Is(err, kit.ErrBusy) {
+		} else if ctx.Err() == nil && codeOf(err) != 0 && kit.IsTemporary(err) {
 			c.writing.Report(api.Blocked, err)
 		}
 		return err

@@ -15,7 +15,7 @@ var errInMemory = errors.New("the queue needs a file, and not a database in memo
 
 // parseURL puts the file's absolute path in cfg.Addrs.
 func parseURL(raw string, cfg *driver.Config) error {
-	place, query, _ := strings.Cut(strings.TrimPrefix(raw, "sqlite:"), "?")
+	place, query, _ := strings.Cut(strings.TrimPrefix(raw, scheme+":"), "?")
 	if query != "" {
 		option, _, _ := strings.Cut(query, "=")
 		return fmt.Errorf("unknown option %q (known: namespace, name); the backend chooses SQLite's settings itself", option)
