@@ -25,6 +25,7 @@ var Dialect = &sqldb.Dialect{
 	// to_regclass answers from a cache, which misses a table made while the transaction waited for a lock.
 	HasTable: `SELECT count(*) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 		WHERE c.relname = $1::name AND n.nspname = ANY(current_schemas(false))`,
+	JoinedAck: "SELECT * FROM anymq_ack($1, $2)",
 	Schema: [][]string{{
 		// Rows of these tables live for moments, so vacuum goes by the count of dead rows and not by
 		// their share of a backlog. Giving pages back would lock the table against every client.
@@ -32,6 +33,12 @@ var Dialect = &sqldb.Dialect{
 		"ALTER TABLE anymq_waiting SET (" + vacuumOften + ")",
 		// Room in the page lets a counter's new version stay there, with no new index entry.
 		"ALTER TABLE anymq_queues SET (fillfactor = 20, " + vacuumOften + ")",
+		// An application's transaction has its own settings. A scan of the whole table would be slow
+		// after a burst, and would make any two SERIALIZABLE acks conflict.
+		`CREATE FUNCTION anymq_ack(claim_token BIGINT, ids TEXT) RETURNS SETOF BIGINT LANGUAGE plpgsql SET enable_seqscan = off AS $$
+	BEGIN
+		RETURN QUERY DELETE FROM anymq_messages WHERE id = ANY(translate(ids, '[]', '{}')::BIGINT[]) AND token = claim_token RETURNING id;
+	END $$`,
 	}},
 }
 
