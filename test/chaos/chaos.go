@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/anymq/anymq"
@@ -19,6 +21,9 @@ import (
 
 // minPerFault is the fewest messages that give every sequence some before and after each fault.
 const minPerFault = 2000
+
+// SQLite is the kind of a run with no server, whose processes share a file.
+const SQLite testbroker.Kind = "SQLite"
 
 // Config describes a run.
 type Config struct {
@@ -64,10 +69,11 @@ func (r Report) String() string {
 	return line
 }
 
-// system is one producer and three consumer processes, each behind a link of its own.
+// system is one producer and three consumer processes, each behind a link of its own. On SQLite it has no broker and no links.
 type system struct {
 	Config
 	broker    *testbroker.Broker
+	urls      [processes]string
 	network   *testnet.Network
 	mix       workload.Mix
 	run       *workload.Run
@@ -101,17 +107,29 @@ func Run(ctx context.Context, program string, kind testbroker.Kind, cfg Config) 
 		defer s.network.Close()
 		opts.Cluster, opts.Hosts, s.report.Broker = true, s.network.Hosts, "RabbitMQ cluster"
 	}
-	if s.broker, err = testbroker.Launch(ctx, kind, opts); err != nil {
-		return s.report, err
-	}
-	defer func() { err = errors.Join(err, s.broker.Stop()) }()
-	for i := range s.links {
-		if s.links[i], err = faultlink.New(s.broker.URL()); err != nil {
+	var url string
+	if kind == SQLite {
+		dir, err := os.MkdirTemp("", "anymq-chaos-")
+		if err != nil {
 			return s.report, err
 		}
-		defer s.links[i].Close()
+		defer os.RemoveAll(dir)
+		url = "sqlite:" + filepath.Join(dir, "chaos.db")
+	} else {
+		if s.broker, err = testbroker.Launch(ctx, kind, opts); err != nil {
+			return s.report, err
+		}
+		defer func() { err = errors.Join(err, s.broker.Stop()) }()
+		url = s.broker.URL()
+		for i := range s.links {
+			if s.links[i], err = faultlink.New(url); err != nil {
+				return s.report, err
+			}
+			defer s.links[i].Close()
+			s.urls[i] = s.links[i].URL()
+		}
 	}
-	if s.run, err = workload.NewRun(program, s.broker.URL(), s.mix.Shape); err != nil {
+	if s.run, err = workload.NewRun(program, url, s.mix.Shape); err != nil {
 		return s.report, err
 	}
 	defer s.run.Close()
@@ -143,13 +161,11 @@ func (s *system) declareDirectly(ctx context.Context) error {
 	return errors.Join(operator.Declare(ctx, s.mix.Topology), operator.Close(ctx))
 }
 
-func (s *system) proxied() bool { return len(s.broker.Proxies()) > 0 }
+func (s *system) proxied() bool { return s.broker != nil && len(s.broker.Proxies()) > 0 }
 
 func (s *system) drive(ctx context.Context) error {
-	for i := range processes {
-		if err := s.start(ctx, i); err != nil {
-			return err
-		}
+	if err := s.startAll(ctx); err != nil {
+		return err
 	}
 	s.perPeriod = s.Messages / (s.Faults + 1)
 	if _, err := s.run.Recovery(ctx, s.workers[producer], s.Messages-s.Faults*s.perPeriod); err != nil {
@@ -160,6 +176,8 @@ func (s *system) drive(ctx context.Context) error {
 		cycle = clusterCycle
 	} else if s.proxied() {
 		cycle = proxyCycle
+	} else if s.broker == nil {
+		cycle = fileCycle
 	}
 	for _, f := range schedule(cycle, s.Seed, s.Faults) {
 		if err := s.injectAndRecover(ctx, f); err != nil {
@@ -177,15 +195,28 @@ func (s *system) drive(ctx context.Context) error {
 	return nil
 }
 
+func (s *system) startAll(ctx context.Context) error {
+	for i := range processes {
+		if err := s.start(ctx, i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *system) start(ctx context.Context, process int) (err error) {
-	plan := workload.Plan{URL: s.links[process].URL()}
+	plan := workload.Plan{URL: s.urls[process]}
 	if plan.Produce = process == producer; !plan.Produce {
 		plan.Consumers = s.mix.Members[process-1]
 	}
 	if plan.Produce || s.proxied() {
 		plan.Declare = s.mix.Topology
 	}
-	s.workers[process], err = s.run.Start(ctx, plan)
+	if killed := s.workers[process]; killed != nil && plan.Produce {
+		s.workers[process], err = s.run.Succeed(ctx, killed, plan)
+	} else {
+		s.workers[process], err = s.run.Start(ctx, plan)
+	}
 	return err
 }
 

@@ -18,6 +18,8 @@ const (
 	stall        faultKind = "stall"
 	blackhole    faultKind = "black-hole"
 	killConsumer faultKind = "kill consumer"
+	killProducer faultKind = "kill the producer"
+	killAll      faultKind = "kill every process"
 	killBroker   faultKind = "kill the broker"
 	killProxy    faultKind = "kill the proxy"
 	// killBehindProxy leaves the proxy running, while killBroker ends both.
@@ -39,6 +41,9 @@ var nodeCycle = []faultKind{
 
 var proxyCycle = []faultKind{cut, killConsumer, killBroker, killProxy, killBehindProxy, stall, blackhole}
 
+// Each process that shares a file is a part of its broker.
+var fileCycle = []faultKind{killAll, killProducer, killConsumer, killConsumer}
+
 var clusterCycle = []faultKind{isolate, separate, isolateLong, killNode, killConsumer, isolate, cut, separate, isolate}
 
 const (
@@ -57,7 +62,7 @@ type fault struct {
 
 func (f fault) String() string {
 	switch {
-	case f.kind == killBroker || f.kind == killProxy || f.kind == killBehindProxy:
+	case f.kind == killBroker || f.kind == killProxy || f.kind == killBehindProxy || f.kind == killProducer || f.kind == killAll:
 		return string(f.kind)
 	case f.kind == killConsumer || f.kind == killNode:
 		return fmt.Sprint(f.kind, " ", f.target)
@@ -84,6 +89,8 @@ func schedule(cycle []faultKind, seed uint64, count int) []fault {
 		f := fault{kind: cycle[i%len(cycle)], target: 1 + random.IntN(processes-1), after: upTo(flowTime / 2), lasts: upTo(2 * time.Second)}
 		switch f.kind {
 		case killConsumer:
+		case killProducer:
+			f.target = producer
 		case killNode, isolate, separate:
 			f.target, f.lasts = random.IntN(nodes), upTo(20*time.Second)
 		case isolateLong:
@@ -106,7 +113,12 @@ func (s *system) inject(ctx context.Context, f fault) error {
 		return s.broker.Proxies()[0].Restart()
 	case killBehindProxy:
 		return s.broker.Nodes()[0].Restart()
-	case killConsumer:
+	case killAll:
+		for _, w := range s.workers {
+			w.Kill()
+		}
+		return s.startAll(ctx)
+	case killConsumer, killProducer:
 		s.workers[f.target].Kill()
 		return s.start(ctx, f.target)
 	case killNode:

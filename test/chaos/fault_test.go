@@ -26,6 +26,16 @@ func TestFiveFaultsAreOneOfEachKind(t *testing.T) {
 	}
 }
 
+func TestThreeFaultsOnAFileKillEachKindOfProcess(t *testing.T) {
+	targets := map[faultKind]int{}
+	for _, f := range schedule(fileCycle, 1, 3) {
+		targets[f.kind] = f.target
+	}
+	assert.Len(t, targets, 3)
+	assert.Equal(t, producer, targets[killProducer])
+	assert.Greater(t, targets[killConsumer], producer)
+}
+
 func TestAClustersFirstFaultsHaveEachKindOfPartition(t *testing.T) {
 	var kinds []faultKind
 	for _, f := range schedule(clusterCycle, 1, 3) {

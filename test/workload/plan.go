@@ -50,7 +50,9 @@ type Plan struct {
 	// Declare is declared first.
 	Declare api.Topology
 	// Produce makes it the run's one producer, which sends what [Worker.Send] asks for.
-	Produce   bool
+	Produce bool
+	// Sent is how many messages a producer leaves out, because an earlier one has sent them.
+	Sent      int
 	Consumers []Consumer
 }
 

@@ -15,7 +15,7 @@ func (p *process) produce(ctx context.Context, commands <-chan command) error {
 	var failed numbers
 	var current command
 	var since time.Time
-	sent, sentBefore := 0, 0
+	sent, sentBefore := p.Sent, p.Sent
 	tick := time.NewTicker(5 * time.Millisecond)
 	defer tick.Stop()
 	for {

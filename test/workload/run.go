@@ -17,9 +17,11 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/testenv/testchild"
 	"github.com/anymq/anymq/internal/testenv/testserver"
+	_ "github.com/anymq/anymq/postgres"       // registers postgres
 	_ "github.com/anymq/anymq/rabbit"         // registers amqp
 	_ "github.com/anymq/anymq/rocketmq"       // registers rocketmq
 	_ "github.com/anymq/anymq/rocketmq/proxy" // registers rocketmq+grpc
+	_ "github.com/anymq/anymq/sqlite"         // registers sqlite
 )
 
 // patience is how long a wait goes on while no message makes progress.

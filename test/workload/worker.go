@@ -68,6 +68,21 @@ func (w *Worker) Send(more, rate int) (last int) {
 	return w.requested
 }
 
+// Succeed starts a producer in place of one that was killed. Like a careful application, it
+// sends again from the first message that was not confirmed.
+func (r *Run) Succeed(ctx context.Context, killed *Worker, plan Plan) (*Worker, error) {
+	r.Look(func(l *Ledger) {
+		for plan.Sent < killed.requested && l.history(plan.Sent+1).confirmed {
+			plan.Sent++
+		}
+	})
+	w, err := r.Start(ctx, plan)
+	if err == nil {
+		w.Send(killed.requested, 0)
+	}
+	return w, err
+}
+
 // Measure asks the worker what it uses.
 func (w *Worker) Measure() (u Usage, err error) {
 	if err := w.commands.Encode(command{Measure: true}); err != nil {

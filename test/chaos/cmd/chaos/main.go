@@ -1,6 +1,6 @@
-// Chaos makes a seeded run of faults on a private RabbitMQ, a private RocketMQ, one behind its proxy, and a RabbitMQ
-// cluster whose network it partitions, and prints one line for each. It fails if a confirmed message is lost or out of
-// order, or if work does not go on after a fault.
+// Chaos makes a seeded run of faults on a private RabbitMQ, RocketMQ and PostgreSQL, a SQLite file, a RocketMQ behind
+// its proxy, and a RabbitMQ cluster whose network it partitions, and prints one line for each. It fails if a confirmed
+// message is lost or out of order, or if work does not go on after a fault.
 package main
 
 import (
@@ -52,16 +52,16 @@ func run(ctx context.Context, args []string, reports, progress io.Writer) error 
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError)
 	brief := flags.Bool("short", false, "make a small run, on two brokers at once, and none on the cluster")
 	seed := flags.Uint64("seed", 1, "chooses the faults")
-	only := flags.String("broker", "", "RabbitMQ, RocketMQ, RocketMQ-proxy or cluster, in place of all")
+	only := flags.String("broker", "", "RabbitMQ, RocketMQ, PostgreSQL, SQLite, RocketMQ-proxy or cluster, in place of all")
 	messages := flags.Int("messages", 0, "how many messages to send through each broker (default 1000000, and 100000 for the proxy and the cluster)")
 	faults := flags.Int("faults", 0, "how many faults each broker suffers (default 50, 14 for the proxy and 9 for the cluster)")
 	worker := flags.String("worker", "", "the workers' program; the cluster's run passes it to itself inside its sandbox")
 	_ = flags.Parse(args) // it exits on an error
 
-	targets, size, atOnce := []string{string(testbroker.Rabbit), string(testbroker.RocketMQ), proxy, cluster}, full, 1
-	proxySize := proxied
+	targets := []string{string(testbroker.Rabbit), string(testbroker.RocketMQ), string(testbroker.Postgres), string(chaos.SQLite), proxy, cluster}
+	size, proxySize, atOnce := full, proxied, 1
 	if *brief {
-		targets, size, proxySize, atOnce = targets[:3], short, shortProxied, 2
+		targets, size, proxySize, atOnce = targets[:len(targets)-1], short, shortProxied, 2
 	}
 	known := strings.Join(targets, ", ")
 	targets = slices.DeleteFunc(targets, func(target string) bool { return *only != "" && !strings.EqualFold(*only, target) })

@@ -39,6 +39,21 @@ func TestShortRun(t *testing.T) {
 	}
 }
 
+// Three faults are the fewest that kill PostgreSQL, and each kind of process on SQLite.
+func TestTinyRunOnTheDatabases(t *testing.T) {
+	for _, kind := range []testbroker.Kind{testbroker.Postgres, chaos.SQLite} {
+		t.Run(string(kind), func(t *testing.T) {
+			testserver.RequireStart(t, string(kind))
+			t.Parallel()
+			var report strings.Builder
+			err := run(t.Context(), []string{"-broker", string(kind), "-messages", "8000", "-faults", "3"}, &report, t.Output())
+			t.Log(report.String())
+			require.NoError(t, err)
+			assert.Regexp(t, `confirmed=8000 delivered=8000 lost=0 duplicated=\d+ reordered=0 faults=3 `, report.String())
+		})
+	}
+}
+
 func TestBadFlags(t *testing.T) {
 	assert.ErrorContains(t, run(t.Context(), []string{"-broker", "kafka"}, io.Discard, io.Discard), "kafka")
 	assert.ErrorContains(t, run(t.Context(), []string{"-messages", "100"}, io.Discard, io.Discard), "2000 messages")
