@@ -87,6 +87,14 @@ func (b *broker) Capabilities() api.Capabilities { return Capabilities() }
 
 func (b *broker) Ping(ctx context.Context) error { return b.db.Read(ctx, selectNow.With()) }
 
+// Examine leaves the checks to the database.
+func (b *broker) Examine(ctx context.Context, scratch string) driver.Examination {
+	if examiner, ok := b.db.(driver.Examiner); ok {
+		return examiner.Examine(ctx, scratch)
+	}
+	return driver.Examination{}
+}
+
 func (b *broker) Close(ctx context.Context) error {
 	err := b.consumers.Close(ctx)
 	b.publisher.pending.Close()

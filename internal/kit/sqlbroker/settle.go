@@ -115,6 +115,8 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 		return results.Errors()
 	}
 	hold += holdMargin
+	ctx, cancel := s.whileHeld(ctx, steps)
+	defer cancel()
 	var began time.Time
 	err := s.tasks.Retry(ctx, func(ctx context.Context) error {
 		began = time.Now()
@@ -122,6 +124,9 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 	})
 	s.eachLease(steps, func(i int, l *lease, found bool) {
 		switch {
+		case err != nil && !l.joined && !time.Now().Before(l.heldUntil): // another member may have it by now
+			results.Set(i, fmt.Errorf("%w: %w", errLeaseLost, kit.Detail(err)))
+			delete(s.leases, rs[i])
 		case err != nil:
 			results.Set(i, err)
 		case found:
@@ -133,6 +138,17 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 		}
 	})
 	return results.Errors()
+}
+
+// whileHeld returns a context that ends when the next of the leases runs out.
+func (s *source) whileHeld(ctx context.Context, steps []*step) (context.Context, context.CancelFunc) {
+	left := api.MaxLease
+	s.eachLease(steps, func(_ int, l *lease, _ bool) {
+		if d := time.Until(l.heldUntil); d > 0 && !l.joined {
+			left = min(left, d)
+		}
+	})
+	return context.WithTimeout(ctx, left)
 }
 
 func (s *source) extend(ctx context.Context, steps []*step, hold time.Duration) error {
