@@ -28,11 +28,12 @@ var errorsOnly = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Le
 
 // anymqEndpoint has default options, but for the log and the number of workers.
 type anymqEndpoint struct {
-	client   *anymq.Client
-	name     string
-	keys     int
-	topology api.Topology
-	options  api.PushOptions
+	client       *anymq.Client
+	name         string
+	keys         int
+	ownsDatabase bool // which is removed as a whole
+	topology     api.Topology
+	options      api.PushOptions
 }
 
 func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
@@ -40,7 +41,7 @@ func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &anymqEndpoint{client: client, name: t.name, keys: t.script.keys, options: api.PushOptions{Group: t.name, Concurrency: workers}}
+	e := &anymqEndpoint{client: client, name: t.name, keys: t.script.keys, ownsDatabase: t.db != nil, options: api.PushOptions{Group: t.name, Concurrency: workers}}
 	e.topology = api.Topology{
 		Topics: []api.Topic{{Name: t.name, Queues: queues}},
 		Groups: []api.Group{{Name: t.name, Pull: t.script.log, Ordered: t.script.ordered, Subscriptions: []api.Subscription{{Topic: t.name}}}},
@@ -55,6 +56,9 @@ func openAnymq(ctx context.Context, t *trial) (*anymqEndpoint, error) {
 }
 
 func (e *anymqEndpoint) close(ctx context.Context) error {
+	if e.ownsDatabase {
+		return e.client.Close(ctx)
+	}
 	return errors.Join(e.client.Delete(ctx, e.topology), e.client.Close(ctx))
 }
 
@@ -82,13 +86,17 @@ func (e *anymqEndpoint) sendAsync(ctx context.Context, bodies [][]byte) error {
 }
 
 func (e *anymqEndpoint) sendBatches(ctx context.Context, bodies [][]byte) error {
+	return e.sendBatchesTo(ctx, e.client, bodies)
+}
+
+func (e *anymqEndpoint) sendBatchesTo(ctx context.Context, to api.Producer, bodies [][]byte) error {
 	batch := make([]api.Message, 0, perBatch)
 	for chunk := range slices.Chunk(bodies, perBatch) {
 		batch = batch[:0]
 		for _, body := range chunk {
 			batch = append(batch, e.message(body))
 		}
-		if _, err := e.client.SendBatch(ctx, batch); err != nil {
+		if _, err := to.SendBatch(ctx, batch); err != nil {
 			return err
 		}
 	}

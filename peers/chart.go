@@ -1,9 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"html"
+	"slices"
 )
+
+// charted are the cases that compare rates with other libraries on most backends.
+var charted = []string{"send", "push", "simple", "pull"}
 
 // drawChart draws the rates for small bodies as bars, each case on its own scale.
 func drawChart(results []result) []byte {
@@ -11,10 +16,11 @@ func drawChart(results []result) []byte {
 	fastest := map[string]float64{}
 	var shown []result
 	for _, r := range results {
-		if title := r.Backend + " " + r.Case; r.Size == small && r.P50 == 0 {
+		if title := r.Backend + " " + r.Case; r.Size == small && slices.Contains(charted, r.Case) {
 			shown, fastest[title] = append(shown, r), max(fastest[title], r.Rate)
 		}
 	}
+	slices.SortStableFunc(shown, func(a, b result) int { return cmp.Compare(a.Backend, b.Backend) })
 	var bars []byte
 	y, previous := 30, ""
 	for _, r := range shown {

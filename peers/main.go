@@ -14,9 +14,11 @@ import (
 	"syscall"
 
 	_ "github.com/anymq/anymq/memory"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
 	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 var (

@@ -36,6 +36,11 @@ func runPlan(ctx context.Context, plan []heat, out *report) error {
 // run plays the least number of rounds, unless the whole run's end comes first. For the rest of its share of the
 // time it then plays on with the peers whose ratios are uncertain. It returns the complete rounds, even with an error.
 func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done rounds, err error) {
+	for _, t := range h {
+		if t.afterHeat != nil {
+			defer func() { err = errors.Join(err, t.afterHeat()) }()
+		}
+	}
 	start := time.Now()
 	for len(h) > 0 && time.Now().Before(end) {
 		began := time.Now()

@@ -13,6 +13,12 @@ var (
 	sendThenPush = script{cases: "send,push", play: func(ctx context.Context, t *trial, e endpoint) error {
 		return t.fillThenDrain(ctx, "send", concurrently(e, senders), "push", e.push)
 	}}
+	sendOnly = script{cases: "send", play: func(ctx context.Context, t *trial, e endpoint) error {
+		return t.fillThenDrain(ctx, "send", concurrently(e, senders), "", e.push)
+	}}
+	pushOnly = script{cases: "push", play: func(ctx context.Context, t *trial, e endpoint) error {
+		return t.fillThenDrain(ctx, "", e.(batchSender).sendBatches, "push", e.push)
+	}}
 	asyncThenSimple = script{cases: "async,simple", play: func(ctx context.Context, t *trial, e endpoint) error {
 		return t.fillThenDrain(ctx, "async", e.(fullEndpoint).sendAsync, "simple", e.(fullEndpoint).simple)
 	}}
@@ -47,10 +53,11 @@ func concurrently(e endpoint, goroutines int) fillFunc {
 	}
 }
 
-// fillThenDrain measures the steps that have a name. A few messages go first, so
-// that connections and routes are in place.
+// warmUp is how many messages go before the measured ones, so that connections and routes are in place.
+const warmUp = 4 * senders
+
+// fillThenDrain measures the steps that have a name.
 func (t *trial) fillThenDrain(ctx context.Context, fillCase string, fill fillFunc, drainCase string, drain consumeFunc) error {
-	const warmUp = 2 * senders
 	bodies := t.bodies(warmUp + t.count)
 	if err := fill(ctx, bodies[:warmUp]); err != nil {
 		return err

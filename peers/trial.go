@@ -34,11 +34,15 @@ type endpoint interface {
 	close(ctx context.Context) error
 }
 
+type batchSender interface {
+	sendBatches(ctx context.Context, bodies [][]byte) error
+}
+
 // fullEndpoint has the other ways to send and consume, each at its fastest.
 type fullEndpoint interface {
 	endpoint
+	batchSender
 	sendAsync(ctx context.Context, bodies [][]byte) error
-	sendBatches(ctx context.Context, bodies [][]byte) error
 	simple(ctx context.Context, handle func(body []byte)) error
 	pull(ctx context.Context, handle func(body []byte)) error
 }
@@ -59,9 +63,11 @@ type trial struct {
 	size, count int
 	script      script
 	contender   contender
+	afterHeat   func() error // frees what it keeps between rounds, if anything
 
 	url     string
 	name    string
+	db      *database // if the backend is one
 	results []result
 }
 
@@ -71,11 +77,24 @@ func (t *trial) label() string {
 
 func (t *trial) key(name string) key { return key{t.backend, name, t.size, t.contender.name} }
 
+// prepare gives the trial a fresh name and its broker's URL, and makes its database if it needs one.
+func (t *trial) prepare(ctx context.Context) (err error) {
+	t.name = "bench" + rand.Text()[:10]
+	if !isDatabase(t.backend) {
+		t.url, err = brokerURL(t.backend)
+	} else if t.db, err = newDatabase(ctx, t.backend, t.name); err == nil {
+		t.url = t.db.url
+	}
+	return err
+}
+
 func (t *trial) run(ctx context.Context) (err error) {
-	if t.url, err = brokerURL(t.backend); err != nil {
+	if err := t.prepare(ctx); err != nil {
 		return err
 	}
-	t.name = "bench" + rand.Text()[:10]
+	if t.db != nil {
+		defer func() { err = errors.Join(err, t.db.close()) }()
+	}
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	e, err := t.contender.open(ctx, t)
@@ -120,7 +139,7 @@ func (t *trial) record(name string, count int, start, end meter) *result {
 		CPU:    float64((end.cpu - start.cpu).Microseconds()) / n,
 		Allocs: float64(end.allocs-start.allocs) / n,
 	}
-	if t.backend != "memory" {
+	if t.backend != "memory" && t.backend != "sqlite" {
 		r.Broker = float64(end.othersSince(start).Microseconds()) / n
 	}
 	t.results = append(t.results, r)
@@ -146,9 +165,12 @@ func newLedger(count int) *ledger {
 }
 
 func (l *ledger) note(body []byte) {
-	if l.seen[numberOf(body)].Swap(true) {
-		return
+	if !l.seen[numberOf(body)].Swap(true) {
+		l.count()
 	}
+}
+
+func (l *ledger) count() {
 	n := int(l.arrived.Add(1))
 	if n == 1 {
 		l.first = readMeter()

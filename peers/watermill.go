@@ -24,6 +24,9 @@ type watermillEndpoint struct {
 }
 
 func openWatermill(ctx context.Context, t *trial) (_ endpoint, err error) {
+	if t.backend == "postgres" {
+		return openWatermillSQL(ctx, t)
+	}
 	e := &watermillEndpoint{name: t.name}
 	if t.backend == "memory" {
 		channels := gochannel.NewGoChannel(gochannel.Config{OutputChannelBuffer: prefetch}, watermill.NopLogger{})
