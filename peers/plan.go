@@ -42,11 +42,11 @@ func comparison() []heat {
 		)
 	}
 	return append(plan,
-		heatOf("postgres", small, 16_000, sendOnly, anymqOf, riverOf.slower(4), watermillOf.slower(2)),
-		heatOf("postgres", small, 30_000, pushOnly, anymqOf, bareOf, riverOf.slower(4), wideRiverOf.slower(2), watermillOf),
+		heatOf("postgres", small, 16_000, sendOnly, anymqOf, riverOf.slower(8), watermillOf.slower(2)),
+		heatOf("postgres", small, 30_000, pushOnly, anymqOf, bareOf, riverOf.slower(8), wideRiverOf, watermillOf),
 		heatOf("postgres", small, 800, latency, anymqOf, riverOf),
-		heatOf("sqlite", small, 12_000, sendOnly, anymqOf, riverOf.slower(12)),
-		heatOf("sqlite", small, 20_000, pushOnly, anymqOf, riverOf.slower(6), wideRiverOf.slower(4)),
+		heatOf("sqlite", small, 12_000, sendOnly, anymqOf, riverOf.slower(20)),
+		heatOf("sqlite", small, 20_000, pushOnly, anymqOf, riverOf.slower(16), wideRiverOf),
 		heatOf("memory", small, 200_000, ordered, anymqOf, unorderedOf),
 		heatOf("rabbit", small, 24_000, ordered, anymqOf, unorderedOf),
 		heatOf("rocketmq", small, 60_000, ordered, anymqOf, unorderedOf, v2Of),
