@@ -180,6 +180,9 @@ func (c *Client) queuesOfGroup(ctx context.Context, name string) ([]api.Queue, e
 	if err != nil {
 		return nil, err
 	}
+	if c.caps.Attached && !group.Pull && len(group.Subscriptions) == 0 {
+		return nil, check.Invalid("the broker does not say the kind and topics of group %q, so this client must Declare it first", name)
+	}
 	if !group.Pull {
 		return nil, check.Invalid("group %q is not a Pull group, so it has no offsets", name)
 	}

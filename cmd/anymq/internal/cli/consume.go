@@ -48,6 +48,7 @@ func (r *reader) track(verb string) (stop func()) {
 
 func (a *app) consumeCommand() *cobra.Command {
 	r := &reader{printer: printer{app: a}}
+	var maxDeliveries int
 	cmd := &cobra.Command{Use: "consume GROUP", Short: "Print a group's messages, and take them from it", Args: takes(1, "GROUP")}
 	cmd.Long = cmd.Short + `.
 
@@ -57,7 +58,12 @@ messages use --count, not head. To look without taking, use tail.`
 	cmd.Example = `  anymq consume billing --count 10
   anymq consume billing --idle 5s --json > backlog.jsonl`
 	r.flags(cmd)
+	cmd.Flags().Var(count(&maxDeliveries), "max-deliveries",
+		"dead-letter a message that has had this `number` of deliveries; RocketMQ's proxy needs a limit, usually 17")
 	cmd.RunE = a.connected(func(ctx context.Context, args []string) error {
+		if err := a.describeFromConfig(ctx, args[0]); err != nil {
+			return err
+		}
 		group, err := a.client.DescribeGroup(ctx, args[0])
 		if err := cmp.Or(r.checkFormat(), err); err != nil {
 			return err
@@ -66,7 +72,7 @@ messages use --count, not head. To look without taking, use tail.`
 		if group.Pull {
 			return r.consumeLog(ctx, args[0])
 		}
-		return r.consumeLeases(ctx, args[0])
+		return r.consumeLeases(ctx, args[0], maxDeliveries)
 	})
 	return cmd
 }
@@ -76,7 +82,7 @@ var errEnough = errors.New("enough")
 
 // consumeLeases uses a Push consumer, whose leases last through a blocked write, and
 // whose stop gives back what it has read ahead with no attempt spent.
-func (r *reader) consumeLeases(ctx context.Context, group string) error {
+func (r *reader) consumeLeases(ctx context.Context, group string, maxDeliveries int) error {
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	r.idle.unread = func(ctx context.Context) (bool, error) {
@@ -94,7 +100,7 @@ func (r *reader) consumeLeases(ctx context.Context, group string) error {
 	var writeErr error
 	consumer = r.client.Push(api.PushOptions{
 		Group: group, Name: clientName, Concurrency: 1, Prefetch: min(r.limit, pollMessages),
-		Retry:        api.Retry{MaxDeliveries: api.Unlimited}, // the group's own consumers decide that
+		Retry:        api.Retry{MaxDeliveries: cmp.Or(maxDeliveries, api.Unlimited)}, // by default the group's own consumers decide that
 		DrainTimeout: 100 * time.Millisecond,
 		OnListening:  func(context.Context) { r.idle.restart() },
 	}, func(ctx context.Context, d *api.Delivery) error {

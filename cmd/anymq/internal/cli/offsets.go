@@ -28,6 +28,9 @@ func (a *app) offsetsCommand() *cobra.Command {
 	return parent("offsets", "Show or reset a Pull group's offsets", &cobra.Command{
 		Use: "show GROUP", Short: "Show where a Pull group stands in each queue", Args: takes(1, "GROUP"),
 		RunE: a.connected(func(ctx context.Context, args []string) error {
+			if err := a.describeFromConfig(ctx, args[0]); err != nil {
+				return err
+			}
 			offsets, err := a.client.Offsets(ctx, args[0])
 			if err != nil {
 				return err
@@ -50,6 +53,9 @@ func (a *app) resetCommand() *cobra.Command {
 	a.yesFlag(cmd.Flags())
 	cmd.RunE = a.connected(func(ctx context.Context, args []string) error {
 		group := args[0]
+		if err := a.describeFromConfig(ctx, group); err != nil {
+			return err
+		}
 		before, queues, err := a.offsetsOf(ctx, group, *names)
 		if err != nil {
 			return err

@@ -73,6 +73,9 @@ func (a *app) serve(ctx context.Context, address string, opts web.Options) error
 		if a.client == nil {
 			err = a.open(ctx)
 		}
+		if err == nil {
+			a.describeToCount(ctx, opts.Groups)
+		}
 		return a.client, err
 	}
 	url := "http://" + listener.Addr().String()

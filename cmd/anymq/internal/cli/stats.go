@@ -42,6 +42,7 @@ broker cannot give, >= and <= mark bounds, and * marks a count of the whole name
 		if err := a.requireListing(names); err != nil {
 			return err
 		}
+		a.describeToCount(ctx, names)
 		t := statsTable{app: a, watch: watch, noted: map[string]bool{}}
 		t.table = render.NewTable(a.out, t.timed("TIME", "GROUP", "KIND", "BACKLOG", "OLDEST", "IN FLIGHT", "RETRYING", "DELAYED",
 			"DEAD", "OLDEST DEAD", "LAG", "MEMBERS", "PROBLEMS")...)

@@ -80,6 +80,9 @@ func Of(r api.GroupStats, at time.Time) Group {
 		Accuracy: map[string]api.Accuracy{}, Notes: map[string]string{}, Subscriptions: Subscriptions(r.Group), Problems: problems(r),
 	}
 	f := r.Stats.Figures
+	if g.Kind == "plain" && len(r.Group.Subscriptions) == 0 && !f.Backlog.Known() {
+		g.Kind = "unknown" // a broker that does not tell a group's topics does not tell its kind either
+	}
 	if r.Group.Pull {
 		g.Lag = value(&g, "lag", f.Backlog)
 	} else {

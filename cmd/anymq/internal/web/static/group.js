@@ -43,7 +43,7 @@ function membersTable(details) {
 function queuesTable(state, group, details, reload) {
   const name = (q) => h("code", `${q.topic}/${q.id}`);
   if (details.queues_error) return failure(details.queues_error);
-  if (group.kind === "plain") {
+  if (group.kind === "plain" || group.kind === "unknown") {
     return table([["Topic", "lead"], ["Tags"], ["Queues", "number"]], group.subscriptions.map((sub) =>
       [h("code", sub.topic), sub.tags?.join(", ") ?? "all", state.topics.find((t) => t.name === sub.topic)?.queues || "–"]));
   }

@@ -6,7 +6,7 @@ const severities = { ok: "No problem", warning: "Needs a look", critical: "Messa
 
 export const dot = (group) => h(`span.dot.${severity(group)}`, { role: "img", "aria-label": severities[severity(group)], title: severities[severity(group)] });
 export const problems = (group) => group.problems.map((p) => h(`span.chip.${p.critical ? "critical" : "warning"}`, p.text));
-export const kind = (group) => group.kind !== "plain" && h("span.kind", group.kind === "pull" ? "Pull" : "ordered");
+export const kind = (group) => ["pull", "ordered"].includes(group.kind) && h("span.kind", group.kind === "pull" ? "Pull" : "ordered");
 export const empty = (title, ...text) => h("div.empty", h("strong", title), h("p", text));
 export const waiting = (text) => h("div.empty.busy", h("span.spinner"), h("p", text));
 export const failure = (text) => h("p.failure", sentence(text));
