@@ -45,8 +45,11 @@ func (t *idleTimer) expired(ctx context.Context) (bool, error) {
 		return false, nil
 	case errors.Is(err, api.ErrUnavailable):
 		return true, err
-	case !unread:
+	case !unread && spell.giveUpAt.IsZero():
 		return true, nil
+	case !unread:
+		// The messages that waited a moment ago may be on their way to this reader, so ask once more.
+		spell.giveUpAt = time.Time{}
 	case spell.giveUpAt.IsZero():
 		spell.giveUpAt = now.Add(handoverPatience)
 	case now.After(spell.giveUpAt):
