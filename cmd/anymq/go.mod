@@ -47,7 +47,9 @@ require (
 
 require (
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
+	github.com/anymq/anymq/postgres v0.0.0-20261229164855-d33a7fbe1705
 	github.com/anymq/anymq/rocketmq/proxy v0.0.0-20261229164855-d33a7fbe1705
+	github.com/anymq/anymq/sqlite v0.0.0-20261229164855-d33a7fbe1705
 	github.com/sirupsen/logrus v1.10.2 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/sys v0.50.0 // indirect

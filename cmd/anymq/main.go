@@ -10,9 +10,11 @@ import (
 
 	"github.com/anymq/anymq/cmd/anymq/internal/cli"
 	_ "github.com/anymq/anymq/memory"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
 	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 func main() {

@@ -17,9 +17,11 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/examples/internal/scratchdb"
 	_ "github.com/anymq/anymq/memory"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
 	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 	"github.com/anymq/anymq/sqlmq"
 )
 

@@ -3,6 +3,8 @@
 // which extends a window and acks. The code is the same for every broker:
 //
 //	go run ./examples/quickstart
+//	go run ./examples/quickstart -url sqlite:demo.db
+//	go run ./examples/quickstart -url postgres://postgres@127.0.0.1:5432/postgres
 //	go run ./examples/quickstart -url amqp://guest:guest@127.0.0.1:5672/
 //	go run ./examples/quickstart -url rocketmq://127.0.0.1:9876 -input README.md
 //
@@ -25,9 +27,11 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
 	_ "github.com/anymq/anymq/memory"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
 	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 // Each group gets its own copy of every message sent to its topics.

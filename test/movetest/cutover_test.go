@@ -261,32 +261,32 @@ func (e *estate) checkDeadLetters(b broker) {
 	assert.Empty(e.t, causes)
 }
 
-func thereAndBack(t *testing.T, messages, kills int, patience time.Duration) {
-	rabbit, rocket := newBroker(t, testbroker.Rabbit, patience), newBroker(t, testbroker.RocketMQ, patience)
+func thereAndBack(t *testing.T, from, to testbroker.Kind, messages, kills int, patience time.Duration) {
+	home, away := newBroker(t, from, patience), newBroker(t, to, patience)
 	e := &estate{t: t, kills: kills, lastOfKey: map[string]int{}, finishedIn: map[string]map[int]int{}, retriedAt: map[int]time.Time{}, latest: map[[2]string]int{}}
 	var topology api.Topology
 	for _, g := range groups {
 		topology.Groups, e.finishedIn[g.Name] = append(topology.Groups, g.Group), map[int]int{}
 	}
-	require.NoError(t, rabbit.Declare(rabbit.ctx, topology))
+	require.NoError(t, home.Declare(home.ctx, topology))
 
-	require.NoError(t, e.send(rabbit, messages))
-	e.consume(rabbit, false)
-	e.cutOver(rabbit, rocket, messages)
+	require.NoError(t, e.send(home, messages))
+	e.consume(home, false)
+	e.cutOver(home, away, messages)
 
-	require.NoError(t, e.send(rocket, messages/4))
-	e.consume(rocket, false)
-	e.cutOver(rocket, rabbit, messages)
+	require.NoError(t, e.send(away, messages/4))
+	e.consume(away, false)
+	e.cutOver(away, home, messages)
 
-	require.NoError(t, e.send(rabbit, keys))
-	e.consume(rabbit, true)
-	e.checkDeadLetters(rabbit)
+	require.NoError(t, e.send(home, keys))
+	e.consume(home, true)
+	e.checkDeadLetters(home)
 	t.Logf("%d messages for each of %d groups, %d kills, %d duplicates", len(e.sent), len(groups), 2*kills, e.duplicates)
 	if kills == 0 {
 		assert.Zero(t, e.duplicates)
 		for _, g := range groups { // a duplicate could still be waiting
 			assert.EventuallyWithT(t, func(t *assert.CollectT) {
-				stats, err := rabbit.Stats(rabbit.ctx, g.Name)
+				stats, err := home.Stats(home.ctx, g.Name)
 				require.NoError(t, err)
 				assert.Zero(t, stats.Figures.Backlog.Value)
 			}, time.Minute, time.Second, g.Name)
@@ -296,12 +296,17 @@ func thereAndBack(t *testing.T, messages, kills int, patience time.Duration) {
 
 func TestALiveSystemMovesThereAndBack(t *testing.T) {
 	t.Parallel()
-	thereAndBack(t, 400, 0, 10*time.Minute)
+	thereAndBack(t, testbroker.Rabbit, testbroker.RocketMQ, 400, 0, 10*time.Minute)
 }
 
 func TestALiveSystemMovesThoughTheMoverIsKilled(t *testing.T) {
 	t.Parallel()
-	thereAndBack(t, 400, 1, 10*time.Minute)
+	thereAndBack(t, testbroker.Rabbit, testbroker.RocketMQ, 400, 1, 10*time.Minute)
+}
+
+func TestALiveSystemMovesBetweenSQLiteAndPostgreSQLThoughTheMoverIsKilled(t *testing.T) {
+	t.Parallel()
+	thereAndBack(t, sqlite, testbroker.Postgres, 400, 1, 10*time.Minute)
 }
 
 func TestAHundredThousandMessagesMoveThereAndBack(t *testing.T) {
@@ -309,6 +314,8 @@ func TestAHundredThousandMessagesMoveThereAndBack(t *testing.T) {
 		t.Skip("set ANYMQ_TEST_SLOW; the tests of a live system are the quick form")
 	}
 	for _, kills := range []int{3, 0} {
-		t.Run(fmt.Sprint(kills, " kills each way"), func(t *testing.T) { thereAndBack(t, 100_000, kills, 40*time.Minute) })
+		t.Run(fmt.Sprint(kills, " kills each way"), func(t *testing.T) {
+			thereAndBack(t, testbroker.Rabbit, testbroker.RocketMQ, 100_000, kills, 40*time.Minute)
+		})
 	}
 }

@@ -22,8 +22,10 @@ import (
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
 	"github.com/anymq/anymq/internal/testenv/testchild"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 // With these set, the test program is a mover that dies after so many messages.
@@ -98,8 +100,18 @@ type broker struct {
 	url     string
 }
 
+// sqlite stands for a new file.
+const sqlite testbroker.Kind = "sqlite"
+
+func urlOf(t testing.TB, kind testbroker.Kind) string {
+	if kind == sqlite {
+		return testbroker.SQLiteURL(t)
+	}
+	return testbroker.URL(t, kind)
+}
+
 func newBroker(t testing.TB, kind testbroker.Kind, patience time.Duration) broker {
-	address, err := url.Parse(testbroker.URL(t, kind))
+	address, err := url.Parse(urlOf(t, kind))
 	require.NoError(t, err)
 	query := address.Query()
 	query.Set("namespace", "move"+rand.Text()[:12])

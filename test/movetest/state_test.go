@@ -67,7 +67,7 @@ func TestAnExportGivesBackWhatWasImported(t *testing.T) {
 		line("expired", `"group":"ordered","attempts":0,"reason":"expired","cause":"late","dead_at":"2026-01-02T00:00:00Z"`),
 		`{"id":"","topic":"gone","group":"ordered","attempt":1,"body":""}`,
 	}
-	for _, kind := range testbroker.Kinds() {
+	for _, kind := range append(testbroker.Servers(), sqlite) {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			b := newBroker(t, kind, 5*time.Minute)

@@ -77,6 +77,16 @@ func TestEveryPublicModuleInstallsAsTheREADMESays(t *testing.T) {
 			assert.Empty(t, heavyModules.FindString(requirements))
 			assert.Equal(t, "attached: true\n", shell(t, dir, "exec ./program", "BROKER="+testbroker.URL(t, testbroker.RocketMQProxy)))
 		})
+		t.Run(source+"/databases", func(t *testing.T) {
+			dir := install(t, "stored", "go get "+module+"/postgres "+module+"/sqlite")
+			requirements := shell(t, dir, "go build && go mod graph", env...)
+			assert.Empty(t, otelModules.FindString(requirements))
+			assert.Empty(t, grpcModules.FindString(requirements))
+			assert.NotRegexp(t, `/postgres@\S+ modernc|/sqlite@\S+ \S+pgx`, requirements, "one backend requires the other's driver")
+			for _, url := range []string{"sqlite:queue.db", testbroker.URL(t, testbroker.Postgres)} {
+				assert.Equal(t, "durable: true\n", shell(t, dir, "exec ./program", "BROKER="+url))
+			}
+		})
 		t.Run(source+"/command", func(t *testing.T) {
 			dir := install(t, "", "go install "+module+"/cmd/anymq")
 			assert.Contains(t, shell(t, dir, "exec ./anymq declare topic orders", "ANYMQ_URL=mem://"), "orders")

@@ -31,14 +31,18 @@ func Main(m *testing.M, main func()) {
 	os.Exit(0)
 }
 
-// EachURL runs test for memory and for each real broker, side by side.
+// EachURL runs test for memory, a SQLite file and each real server, side by side.
 func EachURL(t *testing.T, test func(t *testing.T, url string)) {
 	t.Parallel()
 	t.Run("memory", func(t *testing.T) {
 		t.Parallel()
 		test(t, "mem://")
 	})
-	for _, kind := range testbroker.Kinds() {
+	t.Run("sqlite", func(t *testing.T) {
+		t.Parallel()
+		test(t, testbroker.SQLiteURL(t))
+	})
+	for _, kind := range testbroker.Servers() {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			test(t, testbroker.URL(t, kind))
@@ -108,6 +112,8 @@ func RefusesBadURLs(t *testing.T) {
 	refuses(t, silent, "scheme")
 	refuses(t, "kafka://me:"+password+"@"+silent, "kafka")
 	refuses(t, "mem://?prefech=1", "prefech")
+	refuses(t, "sqlite::memory:", "mem://")
+	refuses(t, "postgres://me:"+password+"@"+silent, silent)
 	refuses(t, "amqp://me:"+password+"@"+silent, silent)
 	refuses(t, "rocketmq://me:"+password+"@"+silent, silent)
 	t.Run("wrong password", func(t *testing.T) {

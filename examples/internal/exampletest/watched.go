@@ -3,29 +3,36 @@ package exampletest
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 )
 
-const watchedPrefix = "watched-"
+const watchedPrefix = "watched:"
 
 // Watched returns a URL of the same broker, whose client fails to close if it has declared something and left it there.
 func Watched(url string) string { return watchedPrefix + url }
 
 func watchBackends() {
-	for scheme, port := range map[string]int{"mem": 0, "amqp": 5672, "rocketmq": 9876} {
-		open := func(ctx context.Context, cfg driver.Config) (driver.Broker, error) {
-			cfg.Scheme = scheme
-			broker, err := driver.Open(ctx, cfg)
-			if err != nil {
-				return nil, err
-			}
-			return &watched{Broker: broker}, nil
-		}
-		driver.Register(watchedPrefix+scheme, driver.Backend{Open: open, Port: port})
+	parse := func(url string, cfg *driver.Config) error {
+		cfg.Addrs = []string{strings.TrimPrefix(url, watchedPrefix)}
+		return nil
 	}
+	open := func(ctx context.Context, outer driver.Config) (driver.Broker, error) {
+		cfg, err := driver.ParseURL(outer.Addrs[0])
+		if err != nil {
+			return nil, err
+		}
+		cfg.Namespace, cfg.Name, cfg.Logger, cfg.OnConnection = outer.Namespace, outer.Name, outer.Logger, outer.OnConnection
+		broker, err := driver.Open(ctx, cfg)
+		if err != nil {
+			return nil, err
+		}
+		return &watched{Broker: broker}, nil
+	}
+	driver.Register(strings.TrimSuffix(watchedPrefix, ":"), driver.Backend{Open: open, Parse: parse})
 }
 
 type watched struct {

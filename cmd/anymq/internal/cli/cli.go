@@ -56,12 +56,12 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 }
 
 func (a *app) root() *cobra.Command {
-	root := parent("anymq", "Work with topics, groups, messages and dead letters on RabbitMQ and RocketMQ",
+	root := parent("anymq", "Work with topics, groups, messages and dead letters on RabbitMQ, RocketMQ, PostgreSQL and SQLite",
 		a.checkCommand(), a.declareCommand(), a.deleteCommand(), a.purgeCommand(), a.sendCommand(), a.requestCommand(),
 		a.consumeCommand(), a.tailCommand(), a.statsCommand(), a.dlqCommand(), a.offsetsCommand(),
 		a.topicsCommand(), a.groupsCommand(), a.membersCommand(), a.peekCommand(), a.headsCommand(),
 		a.planCommand(), a.applyCommand(), a.outboxCommand(), a.doctorCommand(), a.serveCommand(),
-		a.moveCommand(), a.exportCommand(), a.importCommand())
+		a.moveCommand(), a.exportCommand(), a.importCommand(), a.schemaCommand())
 	root.Long = root.Short + `.
 
 The broker is the first of: --url, the url in --config, and ANYMQ_URL.
@@ -78,7 +78,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 not found, 4 broker unavai
 		root.Version = build.Main.Version
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.url, "url", "", "the broker's `URL`: amqp://, amqps://, rocketmq://, rocketmqs://, rocketmq+grpc://, rocketmqs+grpc:// or mem://")
+	flags.StringVar(&a.url, "url", "", "the broker's `URL`: amqp://, amqps://, rocketmq://, rocketmqs://, rocketmq+grpc://, rocketmqs+grpc://, postgres://, sqlite:FILE or mem://")
 	flags.StringArrayVarP(&a.configFiles, "config", "c", nil, "a YAML or JSON config `file`; repeat it to merge several")
 	allowAnyText(flags, "url")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object a line")

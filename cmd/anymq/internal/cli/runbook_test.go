@@ -36,7 +36,8 @@ type incident struct {
 func TestTheRunbookMendsEachIncident(t *testing.T) {
 	t.Parallel()
 	t.Run("memory", func(t *testing.T) { followRunbook(t, "mem://runbook") })
-	for _, kind := range testbroker.Kinds() {
+	t.Run("sqlite", func(t *testing.T) { followRunbook(t, testbroker.SQLiteURL(t)) })
+	for _, kind := range testbroker.Servers() {
 		t.Run(string(kind), func(t *testing.T) { followRunbook(t, testbroker.URL(t, kind)) })
 	}
 }

@@ -17,7 +17,8 @@ import (
 func TestANewUsersWalk(t *testing.T) {
 	t.Parallel()
 	t.Run("memory", func(t *testing.T) { walk(t, newShell(t, "mem://walk")) })
-	for _, kind := range testbroker.Kinds() {
+	t.Run("sqlite", func(t *testing.T) { walk(t, newShell(t, testbroker.SQLiteURL(t))) })
+	for _, kind := range testbroker.Servers() {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			walk(t, newShell(t, testbroker.URL(t, kind)))
