@@ -10,7 +10,8 @@ import (
 )
 
 // leavePatience is how long a broker is given to notice that a member has gone.
-const leavePatience = 15 * time.Second
+// The SQL backends take 20 s.
+const leavePatience = 25 * time.Second
 
 // group is the state of one group's move. The mover's mutex guards what changes.
 type group struct {

@@ -80,7 +80,8 @@ func openWatched(ctx context.Context, address string, report func(stored int64))
 	if err != nil {
 		return nil, err
 	}
-	return anymq.New(&watched{Mover: opened.(driver.Mover), report: report}, nil)
+	mover, _ := driver.As[driver.Mover](opened)
+	return anymq.New(&watched{Mover: mover, report: report}, nil)
 }
 
 func (w *watched) Unwrap() driver.Broker { return w.Mover }
