@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	modernc "modernc.org/sqlite"
 
@@ -79,7 +80,9 @@ func (c *conn) do(ctx context.Context, writer int64, statements ...sqldb.Stateme
 func (c *conn) run(ctx context.Context, query *sqldb.Query, args []any, scan func(sqldb.Row) error) error {
 	stmt := c.prepared[query]
 	if stmt == nil {
-		prepared, err := c.raw.PrepareContext(ctx, query.SQL(dialect))
+		// SQLite would plan the query anew for each value of a bare parameter there.
+		text := strings.ReplaceAll(query.SQL(dialect), "LIMIT $", "LIMIT 0 + $")
+		prepared, err := c.raw.PrepareContext(ctx, text)
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,8 @@ type file struct {
 	readers *readers
 	signals *signals
 	clients int // guarded by openFiles
+	// committer outlives the tasks, which may write.
+	committer sync.WaitGroup
 }
 
 var openFiles = struct {
@@ -87,15 +89,17 @@ func openFile(ctx context.Context, path string) (*file, error) {
 	f.readers = newReaders(&f.identity)
 	f.signals = newSignals(f.readers)
 	f.writer = newWriter(c, &f.identity, f.signals)
-	f.tasks.Go(f.writer.commitLoop)
+	f.committer.Go(f.writer.commitLoop)
+	f.tasks.Go(func() { f.keepWithoutStatistics(f.tasks.Context()) })
 	f.tasks.Go(func() { f.signals.watch(f.tasks.Context()) })
 	return f, nil
 }
 
 // close is called when no client's call is running.
 func (f *file) close() error {
-	close(f.writer.begun)
 	f.tasks.Close()
+	close(f.writer.begun)
+	f.committer.Wait()
 	// The last connection to close moves the write-ahead log into the file, which the writer does durably.
 	return errors.Join(f.readers.close(), f.writer.conn.close())
 }

@@ -42,7 +42,7 @@ func openNumbers(t *testing.T, path string) numbersDB {
 	db := numbersDB{c, make(chan sqldb.Signal, 1000)}
 	c.Listen(func(s sqldb.Signal) { db.signals <- s })
 	var made int64
-	require.NoError(t, c.Read(t.Context(), sqldb.NewQuery(dialect.HasTable).With("numbers").Into(&made)))
+	require.NoError(t, c.Read(t.Context(), hasTable.With("numbers").Into(&made)))
 	if made == 0 {
 		require.NoError(t, c.Write(t.Context(), sqldb.NewQuery("CREATE TABLE numbers (n INTEGER PRIMARY KEY, filler)").With(), sqldb.NewQuery(createSignals).With()))
 	}

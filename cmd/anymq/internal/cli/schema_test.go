@@ -71,7 +71,7 @@ func TestTheOtherCommandsWorkOnTheDatabases(t *testing.T) {
 			s.ok("declare group g --topic t --ordered")
 			s.ok("send t one --id first")
 			assert.Equal(t, []any{"first"}, s.column("id", "peek g"))
-			assert.Contains(t, s.ok("heads g"), "first")
+			assert.Empty(t, s.ok("heads list g --json"))
 			s.ok("members g")
 			file := filepath.Join(t.TempDir(), "shop.jsonl")
 			s.ok("export --yes", file)
