@@ -17,6 +17,7 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/conformance/faultlink"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
 )
 
@@ -166,7 +167,7 @@ func TestAClientThatIsCutOffLosesItsLock(t *testing.T) {
 		require.Eventually(t, func() bool { return other.Write(t.Context(), lock) == nil }, patience, 10*time.Millisecond)
 		return nil
 	})
-	assert.ErrorIs(t, err, api.ErrUnavailable, "the commit of a transaction whose link was found dead")
+	assert.True(t, kit.IsTemporary(err), "the commit gave %v", err)
 }
 
 func TestAWriteSaysWhetherItMayHaveBeenDone(t *testing.T) {

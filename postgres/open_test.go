@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -69,13 +70,17 @@ func TestURLsThatPsqlTakes(t *testing.T) {
 		assert.Positive(t, query[int64](t, admin, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'till'"))
 	})
 	t.Run("the doctor reads the settings", func(t *testing.T) {
-		verdicts := map[string]api.Verdict{}
-		for finding, err := range open(t, server.URL(), plain).Doctor(t.Context(), nil) {
-			require.NoError(t, err)
+		broker := must(driver.Open(t.Context(), must(driver.ParseURL(server.URL()))))
+		defer broker.Close(t.Context())
+		examiner, ok := driver.As[driver.Examiner](broker)
+		require.True(t, ok)
+		found, verdicts := examiner.Examine(t.Context(), ""), map[string]api.Verdict{}
+		for _, finding := range found.Findings {
 			verdicts[finding.Check] = finding.Verdict
 		}
 		assert.Subset(t, verdicts, map[string]api.Verdict{"fsync": api.VerdictFailed, "autovacuum": api.VerdictOK, "old snapshots": api.VerdictOK})
-		assert.Contains(t, verdicts, "clock")
+		require.Len(t, found.Clocks, 1)
+		assert.WithinRange(t, found.Clocks[0].Time, found.Clocks[0].Asked.Add(-time.Millisecond), found.Clocks[0].Answered)
 	})
 
 	for url, want := range map[string]struct {

@@ -41,8 +41,8 @@ func Capabilities() api.Capabilities { return sqlbroker.Capabilities() }
 func Migrations() []string { return sqlbroker.Migrations(database.Dialect) }
 
 // FromPool returns a connector, for anymq.Connect, that borrows its connections from the
-// application's pool. A client also takes one connection out of the pool for as long as
-// it is open, which does not count against the pool's limit. Closing the client leaves
+// application's pool. A client also keeps one connection of its own for as long as it is
+// open, which does not count against the pool's limit. Closing the client leaves
 // the pool open.
 func FromPool(p *pgxpool.Pool) driver.Connector {
 	return driver.Connector{Scheme: scheme, Open: func(ctx context.Context, cfg driver.Config) (driver.Broker, error) {
@@ -84,22 +84,12 @@ func open(ctx context.Context, cfg driver.Config, connections pool.Pool, searchP
 	if err != nil {
 		return nil, err
 	}
-	b, err := sqlbroker.Open(ctx, cfg, db)
-	if err != nil {
-		return nil, err
-	}
-	return broker{b, db}, nil
+	return sqlbroker.Open(ctx, cfg, examined{db})
 }
 
-// broker adds the checks of the server to the broker that every SQL database shares.
-type broker struct {
-	driver.Broker
-	db *database.DB
-}
+// examined adds the checks of a client's Doctor to a database.
+type examined struct{ *database.DB }
 
-// Unwrap lets [driver.As] find the other optional interfaces.
-func (b broker) Unwrap() driver.Broker { return b.Broker }
-
-func (b broker) Examine(ctx context.Context, _ string) driver.Examination {
-	return examine.Server(ctx, b.db)
+func (db examined) Examine(ctx context.Context, _ string) driver.Examination {
+	return examine.Server(ctx, db.DB)
 }

@@ -24,8 +24,9 @@ func sweepOf(table, condition string) string {
 var (
 	sweepMessages = newGroupQuery(sweepOf("anymq_messages", `{of group}`))
 	sweepDead     = sqldb.NewQuery(sweepOf("anymq_dead_letters", `group_id = $1`))
-	sweepBacklog  = newGroupQuery(sweepOf("anymq_messages", `{of group} AND id <= $2 AND (token = 0 OR due_at <= {now})`))
-	selectLastID  = sqldb.NewQuery(`SELECT id FROM anymq_messages ORDER BY id DESC LIMIT 1`)
+	// "+ 0" keeps the planner from the primary key, through which it would read every group's messages.
+	sweepBacklog = newGroupQuery(sweepOf("anymq_messages", `{of group} AND id + 0 <= $2 AND (token = 0 OR due_at <= {now})`))
+	selectLastID = sqldb.NewQuery(`SELECT id FROM anymq_messages ORDER BY id DESC LIMIT 1`)
 
 	selectRemoved = sqldb.NewQuery(`SELECT id FROM anymq_removed`)
 	selectLogs    = sqldb.NewQuery(`SELECT queue, first_place, next_place FROM anymq_queues WHERE owner_id = $1`)

@@ -11,9 +11,10 @@ import (
 )
 
 var (
-	selectLastDead = sqldb.NewQuery(`SELECT id FROM anymq_dead_letters WHERE group_id = $1 ORDER BY id DESC LIMIT 1`)
+	// With "group_id = $1", the primary key would give the order too, and a planner may then read every group's letters.
+	selectLastDead = sqldb.NewQuery(`SELECT id FROM anymq_dead_letters WHERE group_id BETWEEN $1 AND $1 ORDER BY group_id DESC, id DESC LIMIT 1`)
 	selectDead     = sqldb.NewQuery(`SELECT ` + content + `, id, attempts, reason, cause, dead_at` +
-		pageOf("anymq_dead_letters", `group_id = $1 AND id > $2 AND id <= $3`, "id"))
+		pageOf("anymq_dead_letters", `(group_id, id) > ($1, $2) AND (group_id, id) <= ($1, $3)`, "group_id, id"))
 	deleteDead = sqldb.NewQuery(`DELETE FROM anymq_dead_letters WHERE id {in $1} RETURNING id`)
 )
 

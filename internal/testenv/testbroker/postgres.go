@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -56,6 +57,9 @@ func (b *Broker) configurePostgres(ctx context.Context, opts Options) error {
 	}
 	if opts.TLS {
 		settings["ssl"], settings["ssl_cert_file"], settings["ssl_key_file"] = "on", b.certs.serverCert, b.certs.serverKey
+		if err := os.Chmod(b.certs.serverKey, 0o600); err != nil { // it refuses a key that others can read
+			return err
+		}
 	}
 	n.command = []string{filepath.Join(bin, "postgres"), "-D", "data"}
 	for line := range strings.Lines(formatSettings(settings, opts.Settings)) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -20,7 +21,7 @@ type Pool interface {
 	// Lend calls use with a connection, or returns why there is none. ctx governs only the
 	// wait for it. A connection that use has closed is not lent again.
 	Lend(ctx context.Context, use func(*pgconn.PgConn)) error
-	// Take removes a connection from the pool for good.
+	// Take returns a connection that is no longer the pool's.
 	Take(ctx context.Context) (*pgconn.HijackedConn, error)
 	// Reset drops the present connections, which may all be dead.
 	Reset()
@@ -62,32 +63,53 @@ func BorrowDB(db *sql.DB) Pool { return borrowedDB{db} }
 type borrowedDB struct{ db *sql.DB }
 
 func (b borrowedDB) Lend(ctx context.Context, use func(*pgconn.PgConn)) error {
+	return b.lend(ctx, func(conn *pgx.Conn) { use(conn.PgConn()) })
+}
+
+func (b borrowedDB) lend(ctx context.Context, use func(*pgx.Conn)) error {
 	conn, err := b.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	lent := false
 	err = conn.Raw(func(raw any) error {
 		ofPgx, ok := raw.(*stdlib.Conn)
 		if !ok {
 			return fmt.Errorf("%w: the database must be opened with github.com/jackc/pgx/v5/stdlib, but its connection is a %T", api.ErrInvalid, raw)
 		}
-		if use(ofPgx.Conn().PgConn()); ofPgx.Conn().IsClosed() {
+		lent = true
+		if use(ofPgx.Conn()); ofPgx.Conn().IsClosed() {
 			return driver.ErrBadConn // which has database/sql drop it
 		}
 		return nil
 	})
-	if errors.Is(err, driver.ErrBadConn) {
+	if lent {
 		return nil
 	}
 	return err
 }
 
-func (b borrowedDB) Take(ctx context.Context) (taken *pgconn.HijackedConn, err error) {
-	if none := b.Lend(ctx, func(conn *pgconn.PgConn) { taken, err = hijack(ctx, conn) }); none != nil {
-		return nil, none
+// Take dials as one of the database's connections did, since database/sql lets none go. That one's
+// password may have been a token that has run out, and then the next connection is tried.
+func (b borrowedDB) Take(ctx context.Context) (*pgconn.HijackedConn, error) {
+	for left := b.db.Stats().OpenConnections; ; left-- {
+		var dialled *pgconn.PgConn
+		var err error
+		none := b.lend(ctx, func(model *pgx.Conn) {
+			if dialled, err = pgconn.ConnectConfig(ctx, &model.Config().Config); err != nil {
+				_ = model.Close(ctx)
+			}
+		})
+		switch {
+		case none != nil:
+			return nil, none
+		case err == nil:
+			return hijack(ctx, dialled)
+		case left <= 0 || !errors.As(err, new(*pgconn.PgError)):
+			return nil, err
+		}
 	}
-	return taken, err
 }
 
 // Reset does nothing: database/sql has no such call, and tests a connection before it lends it.
