@@ -46,7 +46,7 @@ type place struct {
 	Driver, DSN, URL string
 }
 
-func newPlace(t *testing.T, dialect sqlmq.Dialect) place {
+func newPlace(t testing.TB, dialect sqlmq.Dialect) place {
 	if dialect == sqlmq.SQLite {
 		file := filepath.Join(t.TempDir(), "app.db")
 		return place{dialect, "sqlite", file + "?_txlock=immediate&_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)", "sqlite://" + file}
@@ -71,7 +71,7 @@ func newPlace(t *testing.T, dialect sqlmq.Dialect) place {
 type fixture struct {
 	*anymq.Client
 	place
-	t      *testing.T
+	t      testing.TB
 	ctx    context.Context
 	db     *sql.DB
 	joined *sqlmq.Joined
@@ -86,6 +86,10 @@ func onBoth(t *testing.T, test func(t *testing.T, f *fixture)) {
 
 func newFixture(t *testing.T, dialect sqlmq.Dialect) *fixture {
 	t.Parallel()
+	return openFixture(t, dialect)
+}
+
+func openFixture(t testing.TB, dialect sqlmq.Dialect) *fixture {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	t.Cleanup(cancel)
 	f := &fixture{place: newPlace(t, dialect), t: t, ctx: ctx}
