@@ -107,7 +107,8 @@ func (t *Telemetry) makeInstruments(meter metric.Meter) error {
 }
 
 var systems = map[string]string{
-	"amqp": rabbitMQ, "amqps": rabbitMQ, "rocketmqs": rocketMQ, "mem": "memory",
+	"amqp": rabbitMQ, "amqps": rabbitMQ, "rocketmqs": rocketMQ, "rocketmq+grpc": rocketMQ, "rocketmqs+grpc": rocketMQ,
+	"postgres": "postgresql", "mem": "memory",
 }
 
 // server describes the first address, unless the backend has a name in place of any.

@@ -18,6 +18,9 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/otelmq"
+	_ "github.com/anymq/anymq/postgres"
+	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 func TestARollbackIsNoSendAndNoFaultOfTheBroker(t *testing.T) {
@@ -71,6 +74,9 @@ func TestEachBrokersSpansHaveItsAttributes(t *testing.T) {
 			"send a":  {"messaging.system.name": "rabbitmq", "rabbitmq.destination.routing_key": "paid", "messaging.message.body.size": int64(3)},
 			"process": {"messaging.destination.name": "g"},
 		},
+		"postgres://host/shop": {"send a": {"messaging.system.name": "postgresql", "server.address": "host"}},
+		"sqlite:queue.db":      {"send a": {"messaging.system.name": "sqlite"}},
+		"rocketmq+grpc://host": {"send a": {"messaging.system.name": "rocketmq", "rocketmq.message.tag": "paid"}},
 		"rocketmq://host?namespace=shop": {
 			"send a": {
 				"messaging.system.name": "rocketmq", "rocketmq.namespace": "shop", "rocketmq.message.tag": "paid",
