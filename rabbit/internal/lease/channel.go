@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -30,7 +29,6 @@ type Channel struct {
 	ledger ledger.Ledger
 	// unsynced counts the ack frames since the queue last answered a command.
 	unsynced int
-	tags     int
 }
 
 // Consumer is one basic.consume. The holder's mutex guards it.
@@ -94,27 +92,28 @@ func (c *Channel) Inspect(queue string) (q amqp.Queue, err error) {
 // Consume starts a consumer. arrive gets each message, under the holder's mutex.
 func (c *Channel) Consume(queue string, consumer *Consumer, args amqp.Table, arrive func(*Message)) error {
 	h := c.holder
-	c.tags++
-	consumer.tag, consumer.gone, consumer.ActiveAt = h.Label+"-"+strconv.Itoa(c.tags), make(chan struct{}), time.Now()
-	var started *link.Consumer
+	consumer.gone, consumer.ActiveAt = make(chan struct{}), time.Now()
+	deliver := func(d *amqp.Delivery) {
+		m := c.hold(d, consumer)
+		h.Mu.Lock()
+		defer h.Mu.Unlock()
+		consumer.Unacked++
+		consumer.Arrivals++
+		consumer.ActiveAt = time.Now()
+		c.ledger.Deliver(d.DeliveryTag)
+		arrive(m)
+	}
+	var started *link.Subscription
 	err := c.call(func(ch *link.Channel) (err error) {
-		started, err = ch.StartConsumer(queue, consumer.tag, consumer.Prefetch, args)
+		started, err = ch.Subscribe(queue, h.Label, consumer.Prefetch, args, deliver)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	reading := h.Tasks.Go(func() {
-		for d := range started.Deliveries {
-			m := c.hold(d, consumer)
-			h.Mu.Lock()
-			consumer.Unacked++
-			consumer.Arrivals++
-			consumer.ActiveAt = time.Now()
-			c.ledger.Deliver(d.DeliveryTag)
-			arrive(m)
-			h.Mu.Unlock()
-		}
+	consumer.tag = started.Tag
+	watching := h.Tasks.Go(func() {
+		started.Wait()
 		h.Mu.Lock()
 		if !consumer.cancelling && !c.AMQP.IsClosed() {
 			c.End(link.ErrCancelled) // its queue was deleted, or it held a message too long
@@ -124,14 +123,14 @@ func (c *Channel) Consume(queue string, consumer *Consumer, args amqp.Table, arr
 		close(consumer.gone)
 		h.Mu.Unlock()
 	})
-	if !reading {
+	if !watching {
 		return api.ErrClosed
 	}
 	return nil
 }
 
-func (c *Channel) hold(d amqp.Delivery, consumer *Consumer) *Message {
-	m := &Message{Delivery: d, Channel: c, Consumer: consumer}
+func (c *Channel) hold(d *amqp.Delivery, consumer *Consumer) *Message {
+	m := &Message{Delivery: *d, Channel: c, Consumer: consumer}
 	m.Lease = c.holder.Names.Decode(&m.Delivery)
 	m.CountedAttempt = m.Lease.Attempt
 	return m
@@ -155,7 +154,7 @@ func (c *Channel) Get(queue string) (m *Message, err error) {
 	err = c.call(func(ch *link.Channel) error {
 		d, ok, err := ch.Get(queue, false)
 		if ok {
-			m = c.hold(d, nil)
+			m = c.hold(&d, nil)
 		}
 		return err
 	})

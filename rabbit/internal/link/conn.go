@@ -15,10 +15,11 @@ import (
 
 // Conn is one AMQP connection. It does not outlive its socket.
 type Conn struct {
-	amqp   *amqp.Connection
-	socket *socket
-	life   context.Context
-	dialer *Dialer
+	amqp          *amqp.Connection
+	socket        *socket
+	life          context.Context
+	dialer        *Dialer
+	subscriptions *subscriptions
 	// addr is the place of its address in the URL.
 	addr int
 	// blocked holds the broker's reason while it refuses to read.
@@ -98,6 +99,9 @@ func (c *Conn) Close(ctx context.Context) {
 type Channel struct {
 	*amqp.Channel
 	Conn *Conn
+
+	// prefetch is what the channel's next consumer gets.
+	prefetch int
 
 	closed chan *amqp.Error
 	once   sync.Once

@@ -19,13 +19,25 @@ type Consumer struct {
 
 // StartConsumer starts a consumer with a prefetch of its own.
 func (ch *Channel) StartConsumer(queue, tag string, prefetch int, args amqp.Table) (*Consumer, error) {
-	err := ch.Qos(prefetch, 0, false)
+	err := ch.setPrefetch(prefetch)
 	if err != nil {
 		return nil, err
 	}
 	c := &Consumer{Channel: ch, tag: tag}
 	c.Deliveries, err = ch.Consume(queue, tag, false, false, false, false, args)
 	return c, err
+}
+
+// setPrefetch spares a round trip if the last consumer had the same.
+func (ch *Channel) setPrefetch(prefetch int) error {
+	if prefetch == ch.prefetch {
+		return nil
+	}
+	err := ch.Qos(prefetch, 0, false)
+	if err == nil {
+		ch.prefetch = prefetch
+	}
+	return err
 }
 
 // Next returns a message that the queue is known to have.

@@ -99,7 +99,8 @@ func (d *Dialer) dialOne(ctx context.Context, addr, role string, creds api.Crede
 	for _, name := range d.settings.Mechanisms {
 		logins = append(logins, login{mechanisms[name](creds.Username, secretOf(creds)), properties})
 	}
-	lenient := &lenientSocket{socket: sock}
+	subs := new(subscriptions)
+	lenient := newLenientSocket(sock, subs)
 	conn, err := amqp.Open(lenient, amqp.Config{
 		SASL: logins, ChannelMax: d.settings.ChannelMax,
 		Vhost: vhost, Heartbeat: d.settings.Heartbeat, FrameSize: amqp.FrameSizeUnlimited, Properties: properties, Locale: "en_US",
@@ -119,7 +120,7 @@ func (d *Dialer) dialOne(ctx context.Context, addr, role string, creds api.Crede
 	// The library splits bodies by this, and limits what it reads by a copy of its own.
 	conn.Config.FrameSize = int(lenient.frameMax.Load())
 	sock.limitSilence(2 * conn.Config.Heartbeat)
-	return &Conn{amqp: conn, socket: sock, changed: kit.NewWakeOne()}, nil
+	return &Conn{amqp: conn, socket: sock, subscriptions: subs, changed: kit.NewWakeOne()}, nil
 }
 
 func (d *Dialer) openSocket(ctx context.Context, addr string) (*socket, error) {

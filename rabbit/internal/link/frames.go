@@ -14,6 +14,8 @@ const (
 	frameOverhead = frameHead + 1
 	methodFrame   = 1
 	headerFrame   = 2
+	bodyFrame     = 3
+	frameEnd      = 0xCE
 
 	// connection.tune and tune-ok have the same fields.
 	tuneSize       = 20
@@ -35,6 +37,8 @@ var (
 // A message's headers travel in one frame, and RabbitMQ adds to them with no regard for
 // frame_max. So the library is told that frames have no limit, while the broker hears
 // its own limit accepted. Headers of a shape that the library refuses are rewritten.
+//
+// The messages of a [Subscription] do not reach the library at all.
 type lenientSocket struct {
 	*socket
 	// frameMax is the broker's limit, and 0 until it has named one.
@@ -44,12 +48,19 @@ type lenientSocket struct {
 
 	// The rest belongs to the reader. rewritten is what is left to read of a frame that
 	// has been looked into, and unread of one that is passed on as it is.
-	rewritten bytes.Buffer
-	unread    int64
+	rewritten  bytes.Buffer
+	unread     int64
+	deliveries deliveryReader
 }
 
+func newLenientSocket(s *socket, subs *subscriptions) *lenientSocket {
+	return &lenientSocket{socket: s, deliveries: deliveryReader{in: s.in, subscriptions: subs, channels: map[uint16]*incoming{}}}
+}
+
+// Read never goes past the end of a frame. So the library has acted on each frame, such as a
+// cancel, before a subscription gets a later message, and after it has got the earlier ones.
 func (s *lenientSocket) Read(p []byte) (int, error) {
-	if s.unread == 0 && s.rewritten.Len() == 0 {
+	for s.unread == 0 && s.rewritten.Len() == 0 {
 		if err := s.beginFrame(); err != nil {
 			return 0, err
 		}
@@ -67,7 +78,10 @@ func (s *lenientSocket) beginFrame() error {
 	if err != nil {
 		return err
 	}
-	kind, size := head[0], int64(binary.BigEndian.Uint32(head[3:]))+frameOverhead
+	kind, channel, size := head[0], binary.BigEndian.Uint16(head[1:]), int64(binary.BigEndian.Uint32(head[3:]))+frameOverhead
+	if taken, err := s.deliveries.take(kind, channel, size); taken || err != nil {
+		return err
+	}
 	mayBeTune := kind == methodFrame && size == tuneSize && s.frameMax.Load() == 0
 	if !mayBeTune && (kind != headerFrame || size < smallestRefusedHeaders) {
 		s.unread = size

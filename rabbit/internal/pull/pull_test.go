@@ -82,15 +82,15 @@ func TestAMemberCommitsOnlyItsOwnQueues(t *testing.T) {
 
 func TestAReaderThatGetsNothingIsTakenForSilent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &reader{records: make(chan record, 1), activeAt: time.Now(), maxSilence: stream.FirstSilence}
+		r := &reader{arrivals: &arrivals{wake: kit.NewWakeOne()}, activeAt: time.Now(), maxSilence: stream.FirstSilence}
 		assert.ErrorIs(t, r.await(t.Context()), link.ErrSilent)
 		assert.Equal(t, stream.FirstSilence, time.Since(r.activeAt))
 
-		r.records <- record{tag: 7}
+		r.arrivals.add(&record{tag: 7})
 		require.NoError(t, r.await(t.Context()), "what has arrived counts, however late")
-		assert.EqualValues(t, 7, r.held.tag)
-		r.held = nil
-		close(r.records)
+		assert.EqualValues(t, 7, r.unread[0].tag)
+		r.unread = nil
+		r.arrivals.end()
 		r.activeAt = time.Now()
 		assert.ErrorIs(t, r.await(t.Context()), link.ErrCancelled)
 	})

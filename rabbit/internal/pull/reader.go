@@ -6,6 +6,8 @@ import (
 	"math"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/kit"
@@ -25,10 +27,12 @@ const (
 // reader is a consumer of one stream, on a channel of its own so that it can ack
 // a page at once. Read takes it out of the log's map while it uses it.
 type reader struct {
-	session link.Session
-	records chan record
-	// held came out of records and did not fit the last page.
-	held *record
+	session  link.Session
+	arrivals *arrivals
+	// taken came out of arrivals, and unread is what is left of it.
+	taken, unread []record
+	// ended says that nothing follows them.
+	ended bool
 	// next is the offset after the last one returned, or the one asked for.
 	next     int64
 	prefetch int
@@ -152,26 +156,22 @@ func (l *Log) openReader(ctx context.Context, span driver.Span, size int) (r *re
 	if r.session.Conn, err = l.link.Get(ctx); err != nil {
 		return r, err
 	}
-	c, err := stream.Consume(&r.session, l.names.Log(span.Queue), span.Offset, r.prefetch)
+	r.arrivals = &arrivals{wake: kit.NewWakeOne()}
+	sub, err := stream.Subscribe(&r.session, l.names.Log(span.Queue), l.label, span.Offset, r.prefetch, func(d *amqp.Delivery) {
+		lease := l.names.Decode(d)
+		lease.Message.Topic = span.Queue.Topic
+		r.arrivals.add(&record{
+			Record: api.Record{Message: lease.Message, Queue: span.Queue, Offset: format.OffsetOf(d), SentAt: lease.SentAt},
+			tag:    d.DeliveryTag, marker: format.IsMarker(d), forOthers: l.names.IsForOthers(d, l.group),
+		})
+	})
 	if err != nil {
 		return r, err
 	}
-	r.records, r.activeAt = make(chan record, r.prefetch), time.Now()
+	r.activeAt = time.Now()
 	l.tasks.Go(func() {
-		defer close(r.records)
-		for d := range c.Deliveries {
-			lease := l.names.Decode(&d)
-			rec := record{
-				Record: api.Record{Message: lease.Message, Queue: span.Queue, Offset: format.OffsetOf(&d), SentAt: lease.SentAt},
-				tag:    d.DeliveryTag, marker: format.IsMarker(&d), forOthers: l.names.IsForOthers(&d, l.group),
-			}
-			rec.Topic = span.Queue.Topic
-			select {
-			case r.records <- rec:
-			case <-l.tasks.Context().Done():
-				return
-			}
-		}
+		sub.Wait()
+		r.arrivals.end()
 	})
 	return r, nil
 }
@@ -207,11 +207,11 @@ func (l *Log) dropReader(q api.Queue) {
 func (l *Log) readPage(ctx context.Context, r *reader, span driver.Span) (page driver.Page, err error) {
 	var bytes int
 	var tag uint64
-	for len(page.Records) < span.Max && (page.End() == 0 || r.held != nil || len(r.records) > 0) {
+	for len(page.Records) < span.Max && (page.End() == 0 || r.hasUnread()) {
 		if err := r.await(ctx); err != nil {
 			return driver.Page{}, err
 		}
-		rec := r.held
+		rec := &r.unread[0]
 		gap := rec.Offset > r.next
 		if len(page.Records) > 0 && (gap || span.Bytes > 0 && bytes+len(rec.Body) > span.Bytes) {
 			break
@@ -221,7 +221,7 @@ func (l *Log) readPage(ctx context.Context, r *reader, span driver.Span) (page d
 				return driver.Page{}, err
 			}
 		}
-		r.held = nil
+		r.unread = r.unread[1:]
 		switch {
 		case rec.marker || rec.forOthers || rec.Offset < r.next:
 			// A queue ends before its last markers, so those are not reported.
@@ -234,7 +234,7 @@ func (l *Log) readPage(ctx context.Context, r *reader, span driver.Span) (page d
 			}
 		default:
 			if page.Records == nil {
-				page.Records = make([]api.Record, 0, min(span.Max, len(r.records)+1))
+				page.Records = make([]api.Record, 0, min(span.Max, len(r.unread)+1))
 			}
 			page.Records, bytes, tag = append(page.Records, rec.Record), bytes+len(rec.Body), rec.tag
 		}
@@ -252,27 +252,34 @@ func (l *Log) readPage(ctx context.Context, r *reader, span driver.Span) (page d
 	return page, nil
 }
 
-// await sees that a record is held.
+// hasUnread reports whether there is an unread record, without waiting for one.
+func (r *reader) hasUnread() bool {
+	if len(r.unread) == 0 {
+		r.taken, r.ended = r.arrivals.take(r.taken)
+		r.unread = r.taken
+	}
+	return len(r.unread) > 0
+}
+
+// await sees that there is an unread record.
 func (r *reader) await(ctx context.Context) error {
-	if r.held != nil {
-		return nil
-	}
 	var silence <-chan time.Time
-	if len(r.records) == 0 {
-		silence = time.After(time.Until(r.activeAt.Add(r.maxSilence)))
-	}
-	select {
-	case <-silence:
-		return link.ErrSilent
-	case rec, open := <-r.records:
-		if !open {
+	for !r.hasUnread() {
+		if r.ended {
 			return link.ErrCancelled
 		}
-		r.held = &rec
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+		if silence == nil {
+			silence = time.After(time.Until(r.activeAt.Add(r.maxSilence)))
+		}
+		select {
+		case <-r.arrivals.wake:
+		case <-silence:
+			return link.ErrSilent
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	return nil
 }
 
 // truncated tells an offset that retention has removed from one of the gaps that

@@ -53,6 +53,15 @@ func Consume(s *link.Session, stream string, from any, prefetch int) (c *link.Co
 	return c, err
 }
 
+// Subscribe is [Consume] for a busy stream; see [link.Channel.Subscribe].
+func Subscribe(s *link.Session, stream, label string, from int64, prefetch int, deliver func(*amqp.Delivery)) (sub *link.Subscription, err error) {
+	err = s.Do(func(ch *link.Channel) (err error) {
+		sub, err = ch.Subscribe(stream, label, prefetch, amqp.Table{format.HeaderOffset: from}, deliver)
+		return ch.Conn.NoteStreamRead(stream, err)
+	})
+	return sub, err
+}
+
 // First returns the oldest message that a stream, which is not empty, keeps.
 func First(ctx context.Context, s *link.Session, stream string) (*amqp.Delivery, error) {
 	c, err := Consume(s, stream, "first", 1)
