@@ -29,6 +29,8 @@ type Channel struct {
 	ledger ledger.Ledger
 	// unsynced counts the ack frames since the queue last answered a command.
 	unsynced int
+	// ackCalls holds the calls that are waiting to ack.
+	ackCalls []*ackCall
 }
 
 // Consumer is one basic.consume. The holder's mutex guards it.

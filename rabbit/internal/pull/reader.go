@@ -22,6 +22,8 @@ const (
 	firstGuess = 256 << 10
 	// readerIdle is how long a queue that nobody reads keeps its consumer.
 	readerIdle = time.Minute
+	// ackEvery keeps the records of a quiet stream well within the broker's consumer timeout.
+	ackEvery = time.Second
 )
 
 // reader is a consumer of one stream, on a channel of its own so that it can ack
@@ -36,6 +38,9 @@ type reader struct {
 	// next is the offset after the last one returned, or the one asked for.
 	next     int64
 	prefetch int
+	// unacked counts the records that have been returned since ackedAt.
+	unacked int
+	ackedAt time.Time
 	// size is a running mean of the bodies' sizes.
 	size      int
 	idleTimer *time.Timer
@@ -246,10 +251,20 @@ func (l *Log) readPage(ctx context.Context, r *reader, span driver.Span) (page d
 		} else {
 			r.size = (3*r.size + mean) / 4
 		}
-		_ = r.session.Channel.Ack(tag, true) // the next call finds the channel closed
+		r.ack(tag, n)
 	}
 	r.next, r.activeAt, r.maxSilence = page.End(), time.Now(), stream.FirstSilence
 	return page, nil
+}
+
+// ack gives the broker credit for a page that ends with tag. A reader that keeps up gets small
+// pages, and for each ack the broker sends as small a batch. So several pages share one.
+func (r *reader) ack(tag uint64, records int) {
+	if r.unacked += records; r.unacked < r.prefetch/4 && time.Since(r.ackedAt) < ackEvery {
+		return
+	}
+	r.unacked, r.ackedAt = 0, time.Now()
+	_ = r.session.Channel.Ack(tag, true) // the next call finds the channel closed
 }
 
 // hasUnread reports whether there is an unread record, without waiting for one.
