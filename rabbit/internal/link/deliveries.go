@@ -134,8 +134,10 @@ func (r *deliveryReader) readBody(m *incoming, size int64) error {
 	if uint64(n) > m.missing || size > maxFrame {
 		return amqp.ErrFrame
 	}
-	// The size that the header states is believed only so far.
-	body := slices.Grow(m.delivery.Body, int(min(m.missing, maxFrame)))
+	body := m.delivery.Body
+	if int64(cap(body)-len(body)) < n {
+		body = slices.Grow(body, int(min(m.missing, maxFrame))) // the header's size is believed only so far
+	}
 	m.delivery.Body, m.missing = body[:len(body)+int(n)], m.missing-uint64(n)
 	_, _ = r.in.Discard(frameHead) // it has been peeked at
 	if _, err := io.ReadFull(r.in, m.delivery.Body[len(body):]); err != nil {
