@@ -181,6 +181,9 @@ func (s *Source) arrange(ctx context.Context, conn *link.Conn, m *ownership.Memb
 			return cmp.Or(failure, err)
 		}
 	}
+	for _, q := range s.queues {
+		s.fitPrefetch(ctx, q)
+	}
 	return nil
 }
 
@@ -207,14 +210,14 @@ func (s *Source) openQueue(ctx context.Context, conn *link.Conn, id api.Queue) e
 	if waiting.Consumers == 0 {
 		returned = min(returned, waiting.Messages)
 	}
-	q.prefetch = min(max(minPrefetch, 2*q.maxRun, returned, visiting), math.MaxUint16)
+	q.prefetch = min(max(prefetchFor(q.maxRun), returned, visiting), math.MaxUint16)
 	if err := q.Save(ctx); err != nil {
 		return err
 	}
 	if q.expected = min(q.maxRun, waiting.Messages); q.expected > 1 {
 		q.pausedUntil = time.Now().Add(fillPatience)
 	}
-	if err := q.ch.Consume(name, &lease.Consumer{Prefetch: q.prefetch}, nil, q.arrive); err != nil {
+	if q.active, err = s.startConsumer(q, q.prefetch); err != nil {
 		return err
 	}
 	s.Mu.Lock()

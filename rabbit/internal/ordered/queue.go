@@ -24,7 +24,8 @@ type queue struct {
 	stream string
 	append stream.Appender
 	ch     *lease.Channel
-	// maxRun is the most messages that are leased at once, as one run.
+	consumers
+	// prefetch is the largest of its consumers', and maxRun the most messages that are leased as one run.
 	prefetch, maxRun int
 	saving           *semaphore.Weighted
 

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	minPrefetch = 16
 	// idleAfter is how long a member that neither holds nor asks for anything
 	// keeps its queues from the others.
 	idleAfter = 3 * time.Second
@@ -78,8 +77,9 @@ func (s *Source) Fetch(ctx context.Context, d driver.Demand) ([]driver.Lease, er
 	failures := s.Enter()
 	defer s.Leave()
 	s.Window = d.Window
-	if d.Max > 0 || d.Window > 0 {
-		s.maxRun = max(d.Run, 1)
+	if run := max(d.Run, 1); run != s.maxRun && (d.Max > 0 || d.Window > 0) {
+		s.maxRun = run
+		s.Serving.Wake()
 	}
 	if len(s.queues) == 0 {
 		s.Serving.Wake()
@@ -122,6 +122,7 @@ func (s *Source) pick(most int) (runs [][]*lease.Message, wait time.Duration) {
 			}
 			continue
 		}
+		q.maxRun = s.maxRun
 		run := q.leaseRun(most)
 		runs, most = append(runs, run), most-len(run)
 	}
