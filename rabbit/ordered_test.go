@@ -2,6 +2,7 @@ package rabbit
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -106,4 +107,47 @@ func TestAMemberThatCannotCountTheOthersKeepsWhatItHolds(t *testing.T) {
 	r.declare(api.Group{Name: "g", Ordered: true})
 	r.settle(source, ack, lease)
 	assert.Equal(t, []string{"1#1"}, describe(r.takeOne(source)))
+}
+
+func TestAnOrderedQueuesPrefetchFollowsItsRunsAndKeepsTheOrder(t *testing.T) {
+	const few, many = 16, 100
+	r := shared(t)
+	if version, _ := r.rawConnection().Properties["version"].(string); strings.HasPrefix(version, "3.") {
+		t.Skip("before RabbitMQ 4.0, a single active consumer does not give way to one of higher priority")
+	}
+	r.declare(api.Group{Name: "g", Ordered: true})
+	source, next, sent := r.consume("g").(*ordered.Source), 0, 0
+	// handle keeps a backlog, since the broker does not say when a consumer is waiting to take over.
+	handle := func(n, run int) {
+		var more []api.Message
+		for ; sent < next+n+2*many; sent++ {
+			more = append(more, api.Message{ID: fmt.Sprint(sent)})
+		}
+		r.send(more...)
+		for range n {
+			leases, err := source.Fetch(r.ctx, driver.Demand{Max: 1, Window: 1, Run: run})
+			require.NoError(t, err)
+			require.Equal(t, []string{fmt.Sprint(next, "#1")}, describe(leases...))
+			r.settle(source, ack, leases...)
+			next++
+		}
+	}
+	// holds waits a moment for the credit of the last acks to be used.
+	holds := func(n int) bool {
+		time.Sleep(100 * time.Millisecond)
+		return source.Report().Queues[0].Waiting == n
+	}
+
+	handle(1, 1)
+	r.eventually("the first prefetch", func() bool { return holds(few) })
+	r.eventually("a larger prefetch", func() bool { handle(few, many/2); return holds(many) })
+
+	// An owner that leaves in the middle of a change passes on the larger prefetch.
+	r.eventually("the consumer to get no more", func() bool { handle(1, 1); return !holds(many) })
+	require.NoError(t, source.Close(r.ctx))
+	source = r.consume("g").(*ordered.Source)
+	handle(1, 1)
+	r.eventually("a smaller prefetch", func() bool { handle(few, 1); return holds(few) })
+	handle(2*few, 1)
+	r.eventually("it to stay", func() bool { return holds(few) })
 }
