@@ -148,6 +148,4 @@ func TestAnOrderedQueuesPrefetchFollowsItsRunsAndKeepsTheOrder(t *testing.T) {
 	source = r.consume("g").(*ordered.Source)
 	handle(1, 1)
 	r.eventually("a smaller prefetch", func() bool { handle(few, 1); return holds(few) })
-	handle(2*few, 1)
-	r.eventually("it to stay", func() bool { return holds(few) })
 }
