@@ -52,7 +52,8 @@ func spelling(kind, name string, limit int, allowed func(rune) bool, alphabet st
 		return Invalid("%s name %s has %d bytes; the limit is %d", kind, Quote(name), len(name), limit)
 	}
 	for _, r := range name {
-		if !allowed(r) {
+		// Every alphabet has the name runes, and this test of them is inlined. Each send comes here.
+		if !isNameRune(r) && !allowed(r) {
 			return Invalid("%s name %s holds %q; use only %s", kind, Quote(name), r, alphabet)
 		}
 	}

@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
@@ -52,7 +53,7 @@ func (s *asyncSend) start(ctx context.Context, m *api.Message) (err error) {
 		s.generation = s.sender.sends.begin()
 	}
 	s.batch[0] = s.prepared.Outgoing
-	s.bound = p.deadlines.acquire(context.Background())
+	s.bound = p.deadlines.acquire(context.Background(), time.Now())
 	s.ctx = detached{s.bound.ctx, ctx}
 	p.broker.Publish(&s.ctx, s.batch[:], s.confirmed)
 	return nil

@@ -30,12 +30,12 @@ func (d *deadlines) sharing() time.Duration { return d.timeout / 64 }
 
 func (d *deadlines) longest() time.Duration { return d.timeout + d.sharing() }
 
-func (d *deadlines) acquire(ctx context.Context) *deadline {
+func (d *deadlines) acquire(ctx context.Context, now time.Time) *deadline {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c := d.current; c == nil || c.parent != ctx || time.Since(c.started) >= d.sharing() {
+	if c := d.current; c == nil || c.parent != ctx || now.Sub(c.started) >= d.sharing() {
 		d.retireLocked()
-		d.current = &deadline{started: time.Now(), users: 1}
+		d.current = &deadline{started: now, users: 1}
 		// Comparing contexts of some other types panics.
 		if ctx == context.Background() || ctx == context.TODO() || reflect.TypeOf(ctx).Kind() == reflect.Pointer {
 			d.current.parent = ctx

@@ -2,12 +2,7 @@ package produce
 
 import (
 	"context"
-	"crypto/rand"
-	mathrand "math/rand/v2"
-	"sync"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
@@ -23,6 +18,7 @@ type Preparer struct {
 // Prepared is a checked copy of a message. Its owner calls Finish once.
 type Prepared struct {
 	driver.Outgoing
+	at    time.Time // SentAt before it was rounded, which spares a send one reading of the clock
 	after []func(error)
 }
 
@@ -36,13 +32,13 @@ func (p *Prepared) Finish(err error) {
 // Prepare copies m into out, sets its ID, runs the middleware and checks it.
 // After an error there is nothing to finish.
 func (p *Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) error {
-	*out = Prepared{}
+	out.after = nil
 	if len(m.Body) > api.MaxBodyBytes && len(p.Middleware) == 0 {
 		return p.check(ctx, new(*m)) // not worth copying
 	}
-	out.Message = m.Clone()
+	out.Message, out.at = m.Clone(), time.Now()
 	if out.ID == "" {
-		out.ID = newID()
+		out.ID = newID(out.at)
 	}
 	err := p.intercept(ctx, out)
 	if err == nil {
@@ -52,7 +48,7 @@ func (p *Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) e
 		out.Finish(err)
 		return err
 	}
-	out.SentAt = time.UnixMilli(time.Now().UnixMilli())
+	out.SentAt = time.UnixMilli(out.at.UnixMilli())
 	if !out.ExpiresAt.IsZero() {
 		out.ExpiresAt = time.UnixMilli(out.ExpiresAt.UnixMilli())
 	}
@@ -61,20 +57,6 @@ func (p *Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) e
 		out.DeliverAt = time.UnixMilli(max(out.DeliverAt.Add(time.Millisecond-1).UnixMilli(), 1))
 	}
 	return nil
-}
-
-// entropy holds generators seeded from crypto/rand, which even when buffered costs
-// a tenth of a send to memory. Collections empty the pool, and so renew the seeds.
-var entropy = sync.Pool{New: func() any {
-	var seed [32]byte
-	_, _ = rand.Read(seed[:]) // it never fails
-	return mathrand.NewChaCha8(seed)
-}}
-
-func newID() string {
-	random := entropy.Get().(*mathrand.ChaCha8)
-	defer entropy.Put(random)
-	return uuid.Must(uuid.NewV7FromReader(random)).String()
 }
 
 func (p *Preparer) intercept(ctx context.Context, out *Prepared) error {
@@ -93,7 +75,7 @@ func (p *Preparer) intercept(ctx context.Context, out *Prepared) error {
 	if out.ID == "" {
 		return check.Invalid("a send middleware removed the message's ID")
 	}
-	// The middleware may have put in memory of its own.
-	out.Message = out.Clone()
+	// The middleware may have put in memory of its own, and may have taken a while.
+	out.Message, out.at = out.Clone(), time.Now()
 	return nil
 }

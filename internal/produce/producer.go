@@ -66,7 +66,7 @@ func (p *Producer) Send(ctx context.Context, m api.Message) (string, error) {
 		return "", err
 	}
 	c.batch[0] = c.prepared.Outgoing
-	bound := p.deadlines.acquire(ctx)
+	bound := p.deadlines.acquire(ctx, c.prepared.at)
 	p.broker.Publish(bound.ctx, c.batch[:], c.done)
 	err := <-c.result
 	p.deadlines.release(bound)
@@ -94,7 +94,7 @@ func (p *Producer) RequireTopic(ctx context.Context, topic string) error {
 	if _, known := p.topics.Load(topic); known || topic == "" { // with none, the message names a queue
 		return nil
 	}
-	bound := p.deadlines.acquire(ctx)
+	bound := p.deadlines.acquire(ctx, time.Now())
 	defer p.deadlines.release(bound)
 	if _, err := p.broker.Describe(bound.ctx, driver.Ref{Topic: topic}); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/anymq/anymq/api"
 )
@@ -90,7 +91,7 @@ func (l *pipeline) send(ctx context.Context, prepared []Prepared, report func(re
 	if len(prepared) == 0 {
 		return
 	}
-	next := &part{bound: l.producer.deadlines.acquire(ctx), errs: make([]error, len(prepared)), report: report}
+	next := &part{bound: l.producer.deadlines.acquire(ctx, time.Now()), errs: make([]error, len(prepared)), report: report}
 	next.confirms.Add(len(prepared))
 	l.parts = append(l.parts, next)
 	l.producer.broker.Publish(next.bound.ctx, Outgoing(prepared), func(i int, err error) {
