@@ -33,8 +33,8 @@ func comparison() []heat {
 		count := func(n int) int { return n / map[int]int{small: 1, large: 6}[size] }
 		plan = append(plan,
 			heatOf("memory", size, count(200_000), sendToAck, anymqOf, channelOf, watermillOf, gocdkOf.slower(4)),
-			heatOf("rabbit", size, count(24_000), sendThenPush, anymqOf, plainOf, expertOf, watermillOf, gocdkOf.slower(4)),
-			heatOf("rabbit", size, count(30_000), asyncThenSimple, anymqOf, plainOf),
+			heatOf("rabbit", size, count(24_000), sendThenPush, anymqOf, plainOf, expertOf, watermillOf.slower(2), gocdkOf.slower(6)).longer(),
+			heatOf("rabbit", size, count(30_000), asyncThenSimple, anymqOf, plainOf).longer(),
 			heatOf("rabbit", size, count(24_000), batchOnly, anymqOf, plainOf),
 			heatOf("rabbit", size, count(48_000), pullOnly, anymqOf, plainOf),
 			heatOf("rocketmq", size, count(60_000), sendThenPush, anymqOf, v2Of),
@@ -51,15 +51,15 @@ func comparison() []heat {
 		heatOf("rabbit", small, 24_000, ordered, anymqOf, unorderedOf),
 		heatOf("rocketmq", small, 60_000, ordered, anymqOf, unorderedOf, v2Of),
 		heatOf("rabbit", small, 400, requests, anymqOf, plainOf),
-		heatOf("rocketmq", small, 20_000, redrive, anymqOf, onRabbitOf),
+		heatOf("rocketmq", small, 20_000, redrive, anymqOf, onRabbitOf).longer(),
 		heatOf("rocketmq", small, 20_000, relay(1000), anymqOf, directOf),
 		heatOf("rocketmq", small, 20_000, relay(100), anymqOf, directOf),
 		heatOf("postgres", small, 30_000, burst, anymqOf, usualOf),
 		heatOf("sqlite", small, 20_000, burst, anymqOf, usualOf),
 		heatOf("postgres", small, 20_000, oldSnapshot, anymqOf, usualOf),
 		heatOf("sqlite", small, 15_000, oldSnapshot, anymqOf, usualOf),
-		backlogHeat("postgres", 30_000),
-		backlogHeat("sqlite", 20_000),
+		backlogHeat("postgres", 30_000).longer(),
+		backlogHeat("sqlite", 20_000).longer(),
 
 		heatOf("sqlite", small, 400, latency, anymqOf, riverOf.slower(4)),
 		heatOf("rabbit", small, 1000, latency, anymqOf, plainOf, watermillOf, gocdkOf.slower(20)),
@@ -78,6 +78,25 @@ func heatOf(backend string, size, count int, s script, contenders ...contender) 
 		h = append(h, trial{backend: backend, size: size, count: max(scaled, 1), script: s, contender: c})
 	}
 	return h
+}
+
+// longer doubles a heat's share of the budget, because it is slow to set up or has several close targets.
+func (h heat) longer() heat {
+	for i := range h {
+		h[i].longer = true
+	}
+	return h
+}
+
+// weight is the heat's claim on the budget. One with no target plays only the least number of rounds.
+func (h heat) weight() float64 {
+	switch {
+	case !h.hasTarget():
+		return 2
+	case h[0].longer:
+		return 6
+	}
+	return 3
 }
 
 func (h heat) hasTarget() bool { return slices.ContainsFunc(h, trial.hasTarget) }

@@ -17,7 +17,7 @@ type report struct {
 }
 
 var figureColumns = table{
-	{"backend", 8}, {"case", 8}, {"bytes", 5}, {"contender", 9}, {"msgs/s", 7}, {"client µs/msg", 0}, {"broker µs/msg", 0},
+	{"backend", 8}, {"case", 10}, {"bytes", 5}, {"contender", 10}, {"msgs/s", 7}, {"client µs/msg", 0}, {"broker µs/msg", 0},
 	{"allocs/msg", 0}, {"p50 ms", 0}, {"p99 ms", 0}, {"anymq's ratio", 14}, {"rounds", 0},
 }
 

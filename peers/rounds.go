@@ -21,7 +21,11 @@ func runPlan(ctx context.Context, plan []heat, out *report) error {
 			log.Printf("stopped before %s, with %d of %d cases left", h[0].label(), len(plan)-i, len(plan))
 			break
 		}
-		done, err := h.run(ctx, time.Until(end)/time.Duration(len(plan)-i), end)
+		var weights float64
+		for _, left := range plan[i:] {
+			weights += left.weight()
+		}
+		done, err := h.run(ctx, time.Duration(float64(time.Until(end))*h.weight()/weights), end)
 		if err != nil && ctx.Err() == nil {
 			log.Print(err)
 			failures = errors.Join(failures, err)
@@ -63,12 +67,12 @@ func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done
 	return done, nil
 }
 
-// uncertain returns the trials that need another round: anymq's, and those of the peers whose ratio has a target and
-// too wide a spread. It returns none if there is no such peer.
+// uncertain returns the trials that need another round: anymq's, and those of the peers that leave a target in doubt.
+// It returns none if there is no such peer.
 func (h heat) uncertain(results []result) heat {
 	wide := map[string]bool{}
-	for _, r := range results {
-		if hasTarget(r.key) && r.Spread > *maxSpread*r.Ratio {
+	for _, t := range targets {
+		if r, _ := find(results, t.key); r.Ratio != 0 && t.inDoubt(r) {
 			wide[r.Contender], wide[anymqOf.name] = true, true
 		}
 	}

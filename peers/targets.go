@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,12 +74,12 @@ var targets = []target{
 	{key{"memory", "ordered", small, "unordered"}, rate, 0.5},
 }
 
-func hasTarget(k key) bool {
-	return slices.ContainsFunc(targets, func(t target) bool { return t.key == k })
+func (t trial) measures(k key) bool {
+	return k == t.key(k.Case) && slices.Contains(strings.Split(t.script.cases, ","), k.Case)
 }
 
 func (t trial) hasTarget() bool {
-	return slices.ContainsFunc(strings.Split(t.script.cases, ","), func(name string) bool { return hasTarget(t.key(name)) })
+	return slices.ContainsFunc(targets, func(goal target) bool { return t.measures(goal.key) })
 }
 
 // judge returns the ratio that the target is about, and whether it is met.
@@ -94,6 +95,17 @@ func (t target) judge(r result) (ratio, spread float64, met bool) {
 		ratio, spread = r.Ratio, r.Spread
 	}
 	return ratio, spread, ratio <= t.bound
+}
+
+// inDoubt reports whether more rounds are worth their time: the spread is wide, and the bound is not far outside it.
+// The spread of very few rounds is too rough to trust.
+func (t target) inDoubt(r result) bool {
+	const trustedRounds, far = 5, 4
+	ratio, spread, _ := t.judge(r)
+	if r.Rounds < trustedRounds {
+		return max(ratio/t.bound, t.bound/ratio) < 2
+	}
+	return spread > *maxSpread*ratio && math.Abs(ratio-t.bound) < far*spread
 }
 
 var targetColumns = table{{"backend", 8}, {"case", 10}, {"bytes", 5}, {"target", 30}, {"measured", 14}, {"rounds", 0}, {"verdict", 29}}

@@ -63,6 +63,7 @@ type trial struct {
 	size, count int
 	script      script
 	contender   contender
+	longer      bool         // see [heat.longer]
 	afterHeat   func() error // frees what it keeps between rounds, if anything
 
 	url     string
