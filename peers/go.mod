@@ -27,6 +27,7 @@ require (
 	github.com/anymq/anymq/postgres v0.0.0
 	github.com/anymq/anymq/rocketmq/proxy v0.0.0
 	github.com/anymq/anymq/sqlite v0.0.0
+	github.com/stretchr/testify v1.12.1
 	gocloud.dev v0.49.0
 	gocloud.dev/pubsub/rabbitpubsub v0.49.0
 	golang.org/x/sync v0.25.0
@@ -78,6 +79,7 @@ require (
 	go.opentelemetry.io/otel/sdk/metric v1.48.0 // indirect
 	go.opentelemetry.io/otel/trace v1.48.0 // indirect
 	go.uber.org/atomic v1.5.1 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
 	golang.org/x/lint v0.0.0-20190930215403-16217165b5de // indirect
 	golang.org/x/net v0.61.0 // indirect
