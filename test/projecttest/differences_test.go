@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
@@ -18,9 +19,11 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
 	_ "github.com/anymq/anymq/memory"
+	_ "github.com/anymq/anymq/postgres"
 	_ "github.com/anymq/anymq/rabbit"
 	_ "github.com/anymq/anymq/rocketmq"
 	_ "github.com/anymq/anymq/rocketmq/proxy"
+	_ "github.com/anymq/anymq/sqlite"
 )
 
 const (
@@ -51,11 +54,14 @@ func differences(t *testing.T) (rows [][]string) {
 }
 
 func urlOf(t *testing.T, backend string) string {
-	if backend == "Memory" {
-		return "mem://differences"
+	switch backend {
+	case "Memory":
+		return "mem://"
+	case "SQLite":
+		return "sqlite:" + filepath.Join(t.TempDir(), "queue.db")
 	}
 	kind, known := map[string]testbroker.Kind{
-		"RabbitMQ": testbroker.Rabbit, "RocketMQ": testbroker.RocketMQ, proxyColumn: testbroker.RocketMQProxy,
+		"PostgreSQL": testbroker.Postgres, "RabbitMQ": testbroker.Rabbit, "RocketMQ": testbroker.RocketMQ, proxyColumn: testbroker.RocketMQProxy,
 	}[backend]
 	require.True(t, known, "the table has a column for %s", backend)
 	return testbroker.URL(t, kind)
