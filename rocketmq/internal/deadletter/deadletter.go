@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/anymq/anymq/rocketmq/internal/format"
 	"github.com/anymq/anymq/rocketmq/internal/parallel"
 	"github.com/anymq/anymq/rocketmq/internal/publish"
-	"github.com/anymq/anymq/rocketmq/internal/records"
 	"github.com/anymq/anymq/rocketmq/internal/topology"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
@@ -67,6 +65,7 @@ func (s Store) Visit(ctx context.Context, group string, visit func(*api.DeadLett
 		return err
 	}
 	cursors, err := kit.Retry(ctx, s.Tasks, func(ctx context.Context) ([]*cursor, error) { return s.openCursors(ctx, g) })
+	removals := remover{Store: s, group: g, keys: map[orderKey]bool{}}
 	for err == nil {
 		for _, c := range cursors {
 			if err := s.Tasks.Retry(ctx, c.fill); err != nil {
@@ -84,10 +83,13 @@ func (s Store) Visit(ctx context.Context, group string, visit func(*api.DeadLett
 			break
 		}
 		if action != driver.Keep {
-			err = s.remove(ctx, g, oldest, m, action == driver.Redrive)
+			err = removals.add(ctx, oldest, m, action == driver.Redrive)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return removals.flush(ctx)
 }
 
 func (s Store) decode(g *topology.Group, m *transport.Message) *api.DeadLetter {
@@ -103,36 +105,4 @@ func (s Store) decode(g *topology.Group, m *transport.Message) *api.DeadLetter {
 		}
 	}
 	return letter
-}
-
-// remove lists a letter as removed. With redrive, it first sends it to the group again.
-func (s Store) remove(ctx context.Context, g *topology.Group, c *cursor, m *transport.Message, redrive bool) error {
-	if !g.DeadLetters.Removable {
-		return fmt.Errorf("%w: the dead letters of group %q, which is shared or foreign, can only be listed", errors.ErrUnsupported, g.Name)
-	}
-	if redrive {
-		if err := s.redrive(ctx, g, format.Decode(m).Message); err != nil {
-			return err
-		}
-	}
-	removal := []transport.Outgoing{format.NewRemoval(m.Offset)}
-	return s.Tasks.Retry(ctx, func(ctx context.Context) error { return c.broker.Send(ctx, c.queue(format.RemovalQueue), removal) })
-}
-
-// redrive sends an ordered group's message to its key's queue, since only there is it
-// handled one at a time with the other messages of that key.
-func (s Store) redrive(ctx context.Context, joined *topology.Group, m api.Message) error {
-	g, err := kit.Retry(ctx, s.Tasks, func(ctx context.Context) (*topology.Group, error) {
-		return s.Topology.Reread(ctx, joined, records.MaxAge)
-	})
-	if err != nil {
-		return err
-	}
-	m.DeliverAt, m.ExpiresAt = time.Time{}, time.Time{}
-	subscribed := slices.ContainsFunc(g.Subscriptions, func(sub format.Subscription) bool { return sub.Topic == m.Topic })
-	c := publish.Copy{Message: &m, SentAt: time.Now(), Copy: format.Copy{Attempt: 1}, To: publish.RetryTopic}
-	if g.Kind == format.Ordered && m.Key != "" && subscribed {
-		c.To = publish.KeyQueue
-	}
-	return s.Publisher.SendCopies(ctx, g, []publish.Copy{c})[0]
 }

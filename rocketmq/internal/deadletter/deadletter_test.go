@@ -3,6 +3,7 @@ package deadletter_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -36,13 +37,14 @@ func newFixture(t *testing.T, c *topologytest.Client, g api.Group) fixture {
 	return fixture{c, deadletter.Store{Topology: c.Cache, Publisher: publisher, Tasks: c.Tasks}, c.Subscribe(g, "t"), t}
 }
 
-// run dead-letters a message with each ID, which is also its key.
+// run dead-letters a message with each ID, whose part before any slash is its key.
 func run(t *testing.T, g api.Group, ids []string, test func(t *testing.T, f fixture)) {
 	topologytest.Run(t, []string{"a", "b"}, func(t *testing.T, c *topologytest.Client) {
 		c.Topic("t", 1)
 		f := newFixture(t, c, g)
 		for _, id := range ids {
-			letter := publish.Copy{Message: &api.Message{ID: id, Key: id, Topic: "t"}, Copy: format.Copy{DeadAt: time.Now()}, To: publish.DeadLetterTopic}
+			key, _, _ := strings.Cut(id, "/")
+			letter := publish.Copy{Message: &api.Message{ID: id, Key: key, Topic: "t"}, Copy: format.Copy{DeadAt: time.Now()}, To: publish.DeadLetterTopic}
 			require.NoError(t, f.store.Publisher.SendCopies(t.Context(), f.group, []publish.Copy{letter})[0])
 		}
 		test(t, f)
