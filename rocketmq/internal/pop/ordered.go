@@ -23,21 +23,23 @@ type run struct {
 	acked int
 	// noted is what earlier runs noted of these messages.
 	noted followers
+	// turnEnds is zero unless the queue's next run may be taken in the same [turn].
+	turnEnds time.Time
 }
 
 // popRun takes the head of a free queue, and its followers only if this is the head's first
 // delivery. The broker counts a delivery for each message that two POPs in a row return,
 // so followers that came with a failing head would share its attempts.
-func (p *poller) popRun(ctx context.Context, req transport.PopRequest, noted *followers) (transport.Popped, error) {
+func (p *poller) popRun(ctx context.Context, req transport.PopRequest, t *turn, noted *followers) (transport.Popped, error) {
 	// While the filter drops everything, longer runs get through the queue sooner.
 	length := max(req.Limit, int(p.dropped.Load()))
-	req.Limit, req.AttemptID = 1, format.NewID()
-	head, err := p.broker.Pop(ctx, req)
-	if err != nil || len(head.Messages) == 0 || head.Messages[0].Redeliveries > 0 || head.Rest == 0 || length == 1 {
-		return head, err
+	if req.Limit, req.AttemptID = length, format.NewID(); t != nil {
+		return p.popInTurn(ctx, req, t, noted)
 	}
-	if first := &head.Messages[0]; noted.read(ctx, p, first) != nil || noted.Retried(first.Offset) {
-		return head, nil //nolint:nilerr // countAttempts reads the notes again
+	req.Limit = 1
+	head, err := p.broker.Pop(ctx, req)
+	if err != nil || len(head.Messages) == 0 || head.Rest == 0 || length == 1 || p.goesAlone(ctx, &head.Messages[0], noted) {
+		return head, err
 	}
 	// With the same AttemptID, this POP replaces the first.
 	req.Limit, req.Queue = length, head.Messages[0].Queue
@@ -47,6 +49,12 @@ func (p *poller) popRun(ctx context.Context, req transport.PopRequest, noted *fo
 	}
 	whole.Rest = head.Rest
 	return whole, err
+}
+
+// goesAlone reports whether a head may be past its first delivery. If the notes cannot
+// be read, countAttempts tries again.
+func (p *poller) goesAlone(ctx context.Context, head *transport.Message, noted *followers) bool {
+	return head.Redeliveries > 0 || noted.read(ctx, p, head) != nil || noted.Retried(head.Offset)
 }
 
 // countAttempts corrects the broker's count for a head that comes again, and drops the
@@ -98,6 +106,7 @@ func (s *source) beginRun(p *poller, ls []*lease, noted followers) {
 func (r *run) endIfAllGone() {
 	if p := r.poller; p.runs[r.queue.ID] == r && !slices.ContainsFunc(r.leases, func(l *lease) bool { return !l.gone }) {
 		delete(p.runs, r.queue.ID)
+		r.continueTurn()
 		p.available = min(p.available+1, p.queues)
 	}
 }

@@ -62,6 +62,8 @@ type poller struct {
 	waits, misses int
 	// runs holds an ordered group's open runs, by queue.
 	runs map[int]*run
+	// turns has the free queues that are asked by name before the broker is left to choose.
+	turns []*turn
 }
 
 func (p *poller) reading() pause.Activity { return pause.Reading(p.broker, p.from.Group, p.from.Topic) }
@@ -85,7 +87,8 @@ func (s *source) dispatch() {
 		}
 	}
 	for _, p := range s.pollers {
-		if !wanted || p.available > 0 || p.pops > p.longPolls || p.waiting || p.backingOff {
+		holdsAll := s.ordered && len(p.runs) >= p.queues
+		if !wanted || p.available > 0 || p.pops > p.longPolls || p.waiting || p.backingOff || holdsAll {
 			continue
 		}
 		if s.longPoll(p); p.longPolls == 0 {
@@ -127,13 +130,13 @@ func (s *source) longPoll(p *poller) {
 func (s *source) startPop(p *poller, d *demand, limit int, wait time.Duration) {
 	p.asked, p.pops, d.asked = p.asked+limit, p.pops+1, d.asked+limit
 	req := transport.PopRequest{GroupTopic: p.from, Queue: transport.AnyQueue, Limit: limit, Invisible: withSlack(d.Hold) + wait, Wait: wait}
-	batches := d.Run > 1
-	s.work(func() { s.popFor(d, p, req, batches) })
+	t, batches := p.nextTurn(), d.Run > 1
+	s.work(func() { s.popFor(d, p, req, t, batches) })
 }
 
 // popFor makes one POP, and gives its leases to the demand.
-func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, batches bool) {
-	ls, result, err := s.pop(p, req, batches)
+func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, t *turn, batches bool) {
+	ls, result, err := s.pop(p, req, t, batches)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.asked, p.pops, d.asked = p.asked-req.Limit, p.pops-1, d.asked-req.Limit
@@ -145,7 +148,9 @@ func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, batches 
 		p.available = 0
 	case !s.ordered:
 		p.available = result.Rest - p.asked
-	case len(result.Messages) > 0 && result.Rest > 0 && len(p.runs)+p.pops < p.queues:
+	case t != nil && len(result.Messages) == 0:
+		p.available = min(p.available+1, p.queues) // the other queues have not been asked
+	case t == nil && len(result.Messages) > 0 && result.Rest > 0 && len(p.runs)+p.pops < p.queues:
 		// The broker does not say which queues the rest is in, so each success allows two more tries.
 		p.available = min(p.available+2, p.queues-len(p.runs)-p.pops)
 	}
@@ -153,6 +158,9 @@ func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, batches 
 		p.misses, p.waits, p.longPollsLeft = 0, 0, longPollsPerMessage
 	} else if req.Wait == 0 || err != nil {
 		s.missed(p, err)
+	}
+	if s.ordered && batches && len(ls) > 0 && result.Rest > 0 {
+		ls[0].run.takeTurn(t)
 	}
 	if d.cancelled {
 		s.release(ls)

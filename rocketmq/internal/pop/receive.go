@@ -24,13 +24,13 @@ type arrival struct {
 
 // pop takes messages, settles those that are not for the application, and
 // returns the others.
-func (s *source) pop(p *poller, req transport.PopRequest, batches bool) ([]*lease, transport.Popped, error) {
+func (s *source) pop(p *poller, req transport.PopRequest, t *turn, batches bool) ([]*lease, transport.Popped, error) {
 	ctx, deadline := s.tasks.Context(), time.Now().Add(req.Invisible)
 	noted := followers{unread: batches}
 	var popped transport.Popped
 	var err error
 	if s.ordered {
-		popped, err = p.popRun(ctx, req, &noted)
+		popped, err = p.popRun(ctx, req, t, &noted)
 	} else {
 		popped, err = p.broker.Pop(ctx, req)
 	}
