@@ -14,7 +14,7 @@ func TestNothingWaitsBehindAStuckProcess(t *testing.T) {
 	const next = 50
 	// Quick messages make a consumer read ahead, and the stuck process must then give those messages back.
 	warmUps := map[string]int{"from the start": 0, "after quick messages": 2000}
-	onBoth(t, func(t *testing.T, kind testbroker.Kind) {
+	onEveryBackend(t, func(t *testing.T, kind testbroker.Kind) {
 		together(t, []string{"from the start", "after quick messages"}, func(t *testing.T, name string) {
 			s, slow := onShared(t, kind, small), warmUps[name]+1
 			var stuck int

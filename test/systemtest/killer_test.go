@@ -19,7 +19,7 @@ func TestAKillerMessageDiesAlone(t *testing.T) {
 		"ahead of healthy": {maxDeliveries: 3, healthy: 200, killer: 1},
 		"among healthy":    {maxDeliveries: 3, healthy: 200, killer: 100},
 	}
-	onBoth(t, func(t *testing.T, kind testbroker.Kind) {
+	onEveryBackend(t, func(t *testing.T, kind testbroker.Kind) {
 		together(t, []string{"once", "ahead of healthy", "among healthy"}, func(t *testing.T, name string) {
 			c := cases[name]
 			s := onShared(t, kind, small)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -57,6 +58,15 @@ func onBoth(t *testing.T, test func(*testing.T, testbroker.Kind)) {
 	together(t, testbroker.Kinds(), test)
 }
 
+// sqlite stands for a file of the test's own, which its processes share.
+const sqlite testbroker.Kind = "SQLite"
+
+// onEveryBackend is [onBoth] with PostgreSQL and SQLite too.
+func onEveryBackend(t *testing.T, test func(*testing.T, testbroker.Kind)) {
+	t.Parallel()
+	together(t, append(testbroker.Servers(), sqlite), test)
+}
+
 var processors sync.Mutex
 
 // inTurn runs a test that keeps the processors busy, or needs them, while no other such test runs.
@@ -75,6 +85,9 @@ type system struct {
 
 // onShared prepares a workload on the shared broker, and removes what it leaves.
 func onShared(t testing.TB, kind testbroker.Kind, shape workload.Shape) system {
+	if kind == sqlite {
+		return newSystem(t, "sqlite:"+filepath.Join(t.TempDir(), "queue.db"), shape)
+	}
 	var s system
 	t.Cleanup(func() {
 		if s.Run != nil {
