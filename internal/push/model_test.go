@@ -20,7 +20,7 @@ import (
 // Whatever the options, handlers and interruptions, every message ends once,
 // within the limits, and an ordered group's in order.
 func TestPushAgainstAModel(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(90) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			testclient.InBubble(t, nil, func(t *testing.T, r *testclient.Rig) { runModel(t, r, rand.New(rand.NewPCG(seed, 0))) })
 		})
@@ -29,6 +29,8 @@ func TestPushAgainstAModel(t *testing.T) {
 
 func runModel(t *testing.T, r *testclient.Rig, random *rand.Rand) {
 	const perGroup, mostWorkers = 60, 6
+	// Only quick handlers get a read-ahead, and runs of an ordered queue.
+	unit := []time.Duration{time.Millisecond, time.Millisecond, 5 * time.Microsecond}[random.IntN(3)]
 	r.DeclareGroups(api.Group{Name: "o", Ordered: true}, api.Group{Name: "p"})
 	type plan struct {
 		takes    time.Duration
@@ -39,7 +41,7 @@ func runModel(t *testing.T, r *testclient.Rig, random *rand.Rand) {
 	for _, group := range []string{"g", "o", "p"} {
 		for i := range perGroup {
 			id := fmt.Sprintf("%s%03d", group, i)
-			plans[id] = plan{time.Duration(random.ExpFloat64()*3) * time.Duration(random.IntN(100)) * time.Millisecond, new(atomic.Int32)}
+			plans[id] = plan{time.Duration(random.ExpFloat64()*3) * time.Duration(random.IntN(100)) * unit, new(atomic.Int32)}
 			plans[id].failures.Store(random.Int32N(8) / 6)
 			want = append(want, id)
 			r.MustSend(api.Message{Topic: group, ID: id, Key: "k", Body: make([]byte, random.IntN(2000))})
@@ -94,7 +96,7 @@ func runModel(t *testing.T, r *testclient.Rig, random *rand.Rand) {
 	}
 	stop := r.Start(c)
 	for range 25 {
-		time.Sleep(time.Duration(random.IntN(600)) * time.Millisecond)
+		time.Sleep(time.Duration(random.IntN(600)) * unit)
 		switch random.IntN(6) {
 		case 0:
 			c.Pause()

@@ -160,17 +160,17 @@ func TestAStopOrAPauseInARunRepeatsNothing(t *testing.T) {
 }
 
 func TestAnAbandonedHandlerGivesBackTheRestOfItsRun(t *testing.T) {
-	var stop func()
 	var stuck atomic.Bool
 	ignoreTheStop := func(context.Context, *api.Delivery) error {
 		if !stuck.Swap(true) {
-			go stop()
 			time.Sleep(time.Minute)
 		}
 		return nil
 	}
 	inRuns(t, ignoreTheStop, func(t *testing.T, r *testclient.Rig, handler api.Handler, seen *testclient.Journal[string]) {
-		stop = r.Start(r.Push(api.PushOptions{Group: "o", DrainTimeout: time.Second}, handler))
+		stop := r.Start(r.Push(api.PushOptions{Group: "o", DrainTimeout: time.Second}, handler))
+		time.Sleep(time.Second)
+		stop()
 		time.Sleep(time.Hour)
 		r.Start(r.Push(api.PushOptions{Group: "o"}, handler))
 		time.Sleep(time.Second)
