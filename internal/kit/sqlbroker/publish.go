@@ -14,6 +14,13 @@ import (
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
 )
 
+// After a commit, the next waits for its senders to come back: for one part in gatherShare of
+// the time that the commit took, and at most maxGather.
+const (
+	gatherShare = 4
+	maxGather   = 2 * time.Millisecond
+)
+
 // publisher holds the messages that wait for the client's next commit. One commit is on
 // its way at a time, which keeps their order, and takes all that has gathered meanwhile.
 type publisher struct {
@@ -23,6 +30,8 @@ type publisher struct {
 
 	mu     sync.Mutex
 	queued []*send
+	// expected is how many messages are queued if each of the last commit's is followed by another.
+	expected int
 }
 
 type send struct {
@@ -55,8 +64,36 @@ func (b *broker) Publish(ctx context.Context, ms []driver.Outgoing, done func(i 
 	for i := range sends {
 		p.queued = append(p.queued, &sends[i])
 	}
+	enough := len(p.queued) >= p.expected
 	p.mu.Unlock()
-	p.wake.Wake()
+	if enough {
+		p.wake.Wake()
+	}
+}
+
+// expect notes that n messages are about to be confirmed.
+func (p *publisher) expect(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n > 1 {
+		p.expected = min(len(p.queued)+n, pageRows)
+	}
+}
+
+// gather waits for the expected messages, up to the limit. Without that, the first sender to come
+// back would get a commit to itself, and the others would wait for it: two commits where one would do.
+func (p *publisher) gather(limit time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for deadline := time.Now().Add(limit); len(p.queued) < p.expected && time.Now().Before(deadline); {
+		p.mu.Unlock()
+		select {
+		case <-p.wake:
+		case <-time.After(time.Until(deadline)):
+		}
+		p.mu.Lock()
+	}
+	p.expected = 0
 }
 
 // take returns the next messages to commit, if there are any.
@@ -76,7 +113,9 @@ func (b *broker) publishQueued() {
 	ctx, p := b.tasks.Context(), &b.publisher
 	for ctx.Err() == nil {
 		if batch := p.take(); len(batch) > 0 {
+			began := time.Now()
 			b.publish(ctx, batch)
+			p.gather(min(time.Since(began)/gatherShare, maxGather))
 			continue
 		}
 		select {
@@ -95,6 +134,7 @@ func (b *broker) publish(ctx context.Context, batch []*send) {
 		refusals, err := b.store(ctx, len(batch), func(w *writes, i int) error { return w.send(&batch[i].message) })
 		if err == nil {
 			b.publisher.trouble.Store(nil)
+			b.publisher.expect(len(batch))
 			finish(batch, refusals)
 			return
 		}
