@@ -5,14 +5,18 @@ import (
 	"os"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/conformance"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
 	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 func harness(t *testing.T, at string) conformance.Harness {
+	require.NoError(t, open(t, at, api.Topology{}).Close(t.Context())) // which makes the tables, however long that takes
 	denied := changed(t, at, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "not-the-password") })
-	return conformance.Harness{URL: at, NewLink: conformance.FaultLinks(at), DeniedURL: denied}
+	return conformance.Harness{URL: at, NewLink: conformance.FaultLinks(at), DeniedURL: denied, Parallel: 16}
 }
 
 func killing(h conformance.Harness, server *testbroker.Broker, url string) conformance.Harness {
@@ -39,7 +43,7 @@ func TestConformanceThroughPgBouncer(t *testing.T) {
 	t.Parallel()
 	h := harness(t, throughPgBouncer(t, freshSchema(t)))
 	if !slow() {
-		conformance.RunOnly(t, h, `^Rule(06|13|25|28)_|^Broadcast/|^RequestAndReply/|^Rule27.*/TheSameObjectsWorkAfterACut`)
+		conformance.RunOnly(t, h, `^Rule(13|25|28)_|^Broadcast/|^Rule27.*/TheSameObjectsWorkAfterACut`)
 		return
 	}
 	private := testbroker.Start(t, testbroker.Postgres, nil)

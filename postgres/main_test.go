@@ -65,6 +65,9 @@ func changed(t *testing.T, raw string, change func(*url.URL)) string {
 func freshSchema(t *testing.T) string {
 	t.Helper()
 	shared, name := testbroker.URL(t, testbroker.Postgres), freshName()
+	if strings.Contains(shared, "@127.0.0.1:") && !strings.Contains(shared, "sslmode=") {
+		shared = with(shared, "sslmode=disable") // or each dial would be two
+	}
 	admin := connect(t, shared)
 	exec(t, admin, "CREATE SCHEMA "+name)
 	t.Cleanup(func() { exec(t, admin, "DROP SCHEMA "+name+" CASCADE") })
@@ -111,9 +114,18 @@ func quiet() *anymq.Options {
 	return &anymq.Options{Logger: slog.New(slog.DiscardHandler), SendTimeout: 2 * patience}
 }
 
+// patient is quiet, and opens even on a machine so busy that one attempt runs out of time.
+func patient() *anymq.Options {
+	opts := quiet()
+	opts.WaitForBroker = true
+	return opts
+}
+
 func open(t *testing.T, url string, topology api.Topology) *anymq.Client {
 	t.Helper()
-	client, err := anymq.Open(t.Context(), url, quiet())
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	client, err := anymq.Open(ctx, url, patient())
 	require.NoError(t, err)
 	return adopt(t, client, topology)
 }

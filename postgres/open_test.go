@@ -158,7 +158,7 @@ func TestTheApplicationsOwnConnections(t *testing.T) {
 			link := faultlink.Start(t, freshSchema(t))
 			connector, db := lend(t, link.URL())
 			defer db.Close()
-			client, err := anymq.Connect(t.Context(), connector, quiet())
+			client, err := anymq.Connect(t.Context(), connector, patient())
 			require.NoError(t, err)
 			expectToWork(t, adopt(t, client, plain))
 

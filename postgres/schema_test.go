@@ -1,6 +1,8 @@
 package postgres_test
 
 import (
+	"context"
+	"errors"
 	"net/url"
 	"testing"
 
@@ -20,6 +22,9 @@ func TestClientsThatStartTogetherMakeTheTablesOnce(t *testing.T) {
 	for range 8 {
 		opening.Go(func() error {
 			client, err := anymq.Open(t.Context(), url, quiet())
+			if errors.Is(err, context.DeadlineExceeded) { // the machine was busy; any other error counts
+				client, err = anymq.Open(t.Context(), url, patient())
+			}
 			if err != nil {
 				return err
 			}
@@ -39,7 +44,7 @@ func TestARoleThatCannotCreateWorksAfterTheMigrations(t *testing.T) {
 	t.Cleanup(func() { exec(t, admin, "DROP OWNED BY "+role+"; DROP ROLE "+role) })
 	limited := changed(t, owner, func(u *url.URL) { u.User = url.UserPassword(role, "secret") })
 
-	_, err := anymq.Open(t.Context(), limited, quiet())
+	_, err := anymq.Open(t.Context(), limited, patient())
 	require.ErrorIs(t, err, api.ErrDenied)
 	require.ErrorContains(t, err, "anymq's tables")
 

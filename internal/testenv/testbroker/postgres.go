@@ -73,6 +73,10 @@ func (b *Broker) configurePostgres(ctx context.Context, opts Options) error {
 	}
 	initdb := exec.CommandContext(ctx, filepath.Join(bin, "initdb"), "--pgdata=data", "--username=postgres", "--pwfile=password",
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
+	if opts.Frugal && testserver.OnPath("micromamba") { // the system's server may be too old for the setting
+		// Tests make thousands of connections, and under the race detector, hashing the password is most of what each costs.
+		initdb.Args = append(initdb.Args, "--set=scram_iterations=1")
+	}
 	initdb.Dir, initdb.Env = n.dir, n.env
 	if err := testserver.DropRoot(initdb); err != nil {
 		return err
@@ -108,7 +112,7 @@ func (b *Broker) configurePgBouncer(ctx context.Context, opts Options) error {
 		"pgbouncer.ini": fmt.Sprintf("[databases]\n* = host=%s port=%s\n[pgbouncer]\n", behind.Hostname(), behind.Port()) +
 			formatSettings(map[string]string{
 				"listen_addr": "127.0.0.1", "listen_port": strconv.Itoa(n.port), "unix_socket_dir": "", "pool_mode": "transaction",
-				"auth_type": "scram-sha-256", "auth_file": "users.txt", "max_client_conn": "800",
+				"auth_type": "plain", "auth_file": "users.txt", "max_client_conn": "800",
 			}, opts.Settings),
 	})
 }
