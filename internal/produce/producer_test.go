@@ -163,6 +163,17 @@ func TestLargeBatchTimesOutOnlyWhenTheBrokerStalls(t *testing.T) {
 	}
 }
 
+func TestLargeBodiesGoOutInSmallerParts(t *testing.T) {
+	testclient.InBubble(t, nil, func(t *testing.T, r *testclient.Rig) {
+		r.SetHooks(testclient.SlowBroker(time.Second))
+		start := time.Now()
+		ids, err := r.SendBatch(t.Context(), slices.Repeat([]api.Message{{Topic: "g", Body: make([]byte, 1<<20)}}, 9))
+		require.NoError(t, err)
+		assert.NotContains(t, ids, "")
+		assert.Equal(t, 3*time.Second, time.Since(start), "five parts, two at a time")
+	})
+}
+
 func TestCallbacksThatSendAgainDoNotDeadlock(t *testing.T) {
 	testclient.InBubble(t, &anymq.Options{SendWindow: 1}, func(t *testing.T, r *testclient.Rig) {
 		var confirmed testclient.Journal[error]

@@ -14,6 +14,8 @@ import (
 const (
 	partSize      = 1000
 	partsInFlight = 2
+	// partBytes ends a part of SendBatch early, since the broker idles while the first is copied.
+	partBytes = 2 << 20
 )
 
 // SendBatch implements [api.Producer]. It prepares each part just before it goes out, so
@@ -21,12 +23,12 @@ const (
 func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, error) {
 	ids, errs := make([]string, len(ms)), make([]error, len(ms))
 	line := pipeline{producer: p}
-	for start := 0; start < len(ms); start += partSize {
+	for start, end := 0, 0; start < len(ms); start = end {
 		if err := line.makeRoom(ctx); err != nil {
 			fill(errs[start:], err)
 			break
 		}
-		end := min(start+partSize, len(ms))
+		end = start + partLength(ms[start:])
 		prepared, positions := make([]Prepared, end-start), make([]int, 0, end-start)
 		for i := start; i < end && !GiveUp(ctx, errs[i:end]); i++ {
 			next := &prepared[len(positions)]
@@ -43,6 +45,14 @@ func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, e
 	}
 	line.drain()
 	return ids, BatchError(errs)
+}
+
+// partLength is how many of the messages make the next part.
+func partLength(ms []api.Message) (n int) {
+	for bytes := 0; n < min(len(ms), partSize) && bytes < partBytes; n++ {
+		bytes += len(ms[n].Body)
+	}
+	return n
 }
 
 // Publish sends prepared messages and returns the result of each. It leaves
