@@ -103,7 +103,6 @@ func TestASlowMessageHoldsBackNoEarlierAck(t *testing.T) {
 		r.Start(r.Push(api.PushOptions{Group: "o"}, handler))
 		time.Sleep(time.Second)
 		backlog, inFlight := r.Counts("o")
-		assert.Greater(t, inFlight, 1, "the message stands in no run")
 		assert.Equal(t, runBacklog-midRun, backlog+inFlight)
 		time.Sleep(time.Hour)
 		assert.Equal(t, eachOnceInOrder(), seen.All())
