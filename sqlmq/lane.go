@@ -33,10 +33,10 @@ type lane struct {
 	number int
 	// busy is true while relayOnce runs, which alone uses the fields below.
 	busy atomic.Bool
-	// limit is how many rows the next read asks for.
-	limit    int
-	retry    *backoff.ExponentialBackOff
-	failures recentFailures
+	// limit is how many rows the next read asks for, and lastRead how many the last one got.
+	limit, lastRead int
+	retry           *backoff.ExponentialBackOff
+	failures        recentFailures
 }
 
 func newLane(r *relay, number int) *lane {
@@ -152,15 +152,16 @@ func (l *lane) read(ctx context.Context, limit int) (batch []record, full bool, 
 		return nil, false, err
 	}
 	defer rows.Close()
-	size := 0
-	for size < batchBytes && rows.Next() {
-		r, err := scanRecord(rows)
+	batch, size := make([]record, 0, l.lastRead), 0
+	for records := newRecordScanner(rows); size < batchBytes && rows.Next(); {
+		r, err := records.scan()
 		if err != nil {
 			return nil, false, err
 		}
 		batch = append(batch, r)
 		size += check.Size(&r.Message)
 	}
+	l.lastRead = len(batch)
 	return batch, size >= batchBytes || len(batch) == limit, rows.Err()
 }
 

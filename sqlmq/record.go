@@ -37,29 +37,44 @@ func appendRecord(args []any, m *api.Message, lanes int) []any {
 		orNull([]byte(m.Key)), orNull(encodeHeaders(m)), orNull(m.Body), millis(m.DeliverAt), millis(m.ExpiresAt), m.Mandatory)
 }
 
-// scanRecord reads id, recordColumns and then more.
-func scanRecord(rows *sql.Rows, more ...any) (record, error) {
-	var (
-		r                    record
-		format, lane         int
-		key, headers         sql.RawBytes
-		deliverAt, expiresAt sql.NullInt64
-	)
-	err := rows.Scan(append([]any{
-		&r.id, &format, &lane, &r.ID, &r.Topic, &r.Tag, &key, &headers, &r.Body, &deliverAt, &expiresAt, &r.Mandatory,
-	}, more...)...)
-	if err != nil {
-		return r, err
+// A recordScanner reads the rows of one query. They all share its destinations, which
+// would otherwise be allocated for each.
+type recordScanner struct {
+	rows *sql.Rows
+	dest []any
+
+	record               record
+	format, lane         int64
+	key, headers         sql.RawBytes
+	deliverAt, expiresAt sql.NullInt64
+}
+
+// newRecordScanner takes rows of id, recordColumns and then more.
+func newRecordScanner(rows *sql.Rows, more ...any) *recordScanner {
+	s := &recordScanner{rows: rows}
+	r := &s.record
+	s.dest = append([]any{
+		&r.id, &s.format, &s.lane, &r.ID, &r.Topic, &r.Tag, &s.key, &s.headers, &r.Body, &s.deliverAt, &s.expiresAt, &r.Mandatory,
+	}, more...)
+	return s
+}
+
+// scan reads the current row.
+func (s *recordScanner) scan() (record, error) {
+	r := &s.record
+	*r = record{}
+	if err := s.rows.Scan(s.dest...); err != nil {
+		return record{}, err
 	}
-	r.Key, r.DeliverAt, r.ExpiresAt = string(key), timeOf(deliverAt), timeOf(expiresAt)
-	if format != recordFormat {
-		r.unreadable = fmt.Errorf("%w: the row has format %d, and this release reads only %d", api.ErrInvalid, format, recordFormat)
-	} else if len(headers) > 0 {
-		if err := decodeHeaders(headers, &r.Message); err != nil {
+	r.Key, r.DeliverAt, r.ExpiresAt = string(s.key), timeOf(s.deliverAt), timeOf(s.expiresAt)
+	if s.format != recordFormat {
+		r.unreadable = fmt.Errorf("%w: the row has format %d, and this release reads only %d", api.ErrInvalid, s.format, recordFormat)
+	} else if len(s.headers) > 0 {
+		if err := decodeHeaders(s.headers, &r.Message); err != nil {
 			r.unreadable = fmt.Errorf("%w: the row's headers are damaged: %w", api.ErrInvalid, err)
 		}
 	}
-	return r, nil
+	return *r, nil
 }
 
 // orNull stores no bytes as NULL, which drivers would not agree on by themselves.

@@ -58,10 +58,10 @@ func (s *Store) readUnsent(ctx context.Context, after int64) ([]*Unsent, error) 
 	}
 	defer rows.Close()
 	var page []*Unsent
-	for rows.Next() {
-		var cause string
-		var at int64
-		r, err := scanRecord(rows, &cause, &at)
+	var cause string
+	var at int64
+	for records := newRecordScanner(rows, &cause, &at); rows.Next(); {
+		r, err := records.scan()
 		if err != nil {
 			return nil, err
 		}

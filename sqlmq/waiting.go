@@ -37,8 +37,8 @@ func (s *Store) readWaiting(ctx context.Context, after int64) (page []record, _ 
 		return nil, err
 	}
 	defer rows.Close()
-	for rows.Next() {
-		r, err := scanRecord(rows)
+	for records := newRecordScanner(rows); rows.Next(); {
+		r, err := records.scan()
 		if err != nil {
 			return nil, err
 		}
