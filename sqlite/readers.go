@@ -29,7 +29,19 @@ func newReaders(id *identity) *readers {
 var beginRead = sqldb.NewQuery("BEGIN")
 
 // read runs the statements on one snapshot.
-func (r *readers) read(ctx context.Context, statements ...sqldb.Statement) (err error) {
+func (r *readers) read(ctx context.Context, statements ...sqldb.Statement) error {
+	return r.use(ctx, func(c *conn) error {
+		if len(statements) > 1 {
+			if err := c.exec(beginRead); err != nil {
+				return err
+			}
+			defer c.exec(rollback) //nolint:errcheck // it fails only if an error has ended the transaction already
+		}
+		return c.do(ctx, 0, statements...)
+	})
+}
+
+func (r *readers) use(ctx context.Context, f func(*conn) error) (err error) {
 	if err := r.slots.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -46,13 +58,7 @@ func (r *readers) read(ctx context.Context, statements ...sqldb.Statement) (err 
 		}
 	}
 	defer func() { r.idle <- c }()
-	if len(statements) > 1 {
-		if err := c.exec(beginRead); err != nil {
-			return err
-		}
-		defer c.exec(rollback) //nolint:errcheck // it fails only if an error has ended the transaction already
-	}
-	return c.do(ctx, 0, statements...)
+	return f(c)
 }
 
 func (r *readers) close() (err error) {

@@ -27,7 +27,7 @@ var (
 // The table is read often just after a signal, when an answer is likely, and seldom while all is quiet.
 const (
 	shortestWatch = 2 * time.Millisecond
-	longestWatch  = 50 * time.Millisecond
+	longestWatch  = 100 * time.Millisecond
 )
 
 // signalStatements store the signals. A writer that tells its own process at once gives
@@ -101,19 +101,10 @@ func (s *signals) watch(ctx context.Context) {
 		}
 		var heard []sqldb.Signal
 		// Other errors pass or show in the clients' own calls; before the first migration there is no table.
-		err := s.readers.read(ctx, newerSignals.With(last).Each(func(row sqldb.Row) error {
-			var seq, signal, writer int64
-			if err := row.Scan(&seq, &signal, &writer); err != nil {
-				return err
-			}
-			if seq != last+1 {
-				heard = append(heard, sqldb.Everything)
-			}
-			if last = seq; writer != s.writer {
-				heard = append(heard, sqldb.Signal(signal))
-			}
-			return nil
-		}))
+		err := s.readers.use(ctx, func(c *conn) (err error) {
+			heard, last, err = s.readAfter(c, last)
+			return err
+		})
 		if isGone(err) != gone {
 			if gone = !gone; !gone {
 				heard, err = append(heard, sqldb.Everything), nil
@@ -126,4 +117,24 @@ func (s *signals) watch(ctx context.Context) {
 		}
 		timer.Reset(pause)
 	}
+}
+
+// readAfter returns other writers' signals from the rows after seq, and the last row's number.
+func (s *signals) readAfter(c *conn, seq int64) (heard []sqldb.Signal, last int64, _ error) {
+	last = seq
+	// The query is brief, and watching a context would wake a second thread for it.
+	err := c.run(context.Background(), newerSignals, []any{seq}, func(row sqldb.Row) error {
+		var signal, writer int64
+		if err := row.Scan(&seq, &signal, &writer); err != nil {
+			return err
+		}
+		if seq != last+1 {
+			heard = append(heard, sqldb.Everything)
+		}
+		if last = seq; writer != s.writer {
+			heard = append(heard, sqldb.Signal(signal))
+		}
+		return nil
+	})
+	return heard, last, err
 }
