@@ -22,6 +22,10 @@ TESTFLAGS ?=
 # The limit for each package.
 TIMEOUT ?= 20m
 
+# The race detector leaves out SQLite's translated C, which it makes many times slower. The driver above that must stay in:
+# it holds copies of generic code such as sync.Map's, which the linker may use for everyone, and false races would follow.
+UNCHECKED := $(patsubst %,-gcflags='modernc.org/%=-dwarf=false -race=false',libc sqlite/lib)
+
 BROKERS := go run ./internal/testenv/testbroker/cmd/brokers
 
 .PHONY: test build lint test-go matrix chaos bench brokers tidy pin zip
@@ -55,7 +59,8 @@ lint: $(LINT)
 # Vet has a target of its own, and the tests themselves collect as any program does.
 test-go:
 	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -frugal -- \
-		go test -race -exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
+		go test -race $(UNCHECKED) \
+		-exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
 
 # The other supported brokers. It always starts its own, whatever URLs are set.
 matrix: export ANYMQ_TEST_RABBIT_URL :=

@@ -10,19 +10,19 @@ import (
 	"github.com/anymq/anymq/internal/kit"
 )
 
-// lockTimeout bounds one attempt's wait for a lock that another connection holds.
-const lockTimeout = 5 * time.Second
+const (
+	// lockTimeout bounds one attempt's wait for a lock that another connection holds.
+	lockTimeout = 5 * time.Second
+	// longestLockPause keeps many waiting processes from taking the processor that the lock's holder needs.
+	longestLockPause = 25 * time.Millisecond
+)
 
-// whileLocked repeats try for as long as it meets a lock. SQLite's own wait slows to ten
+// whileLocked repeats try for as long as it meets a lock. SQLite's own wait soon slows to ten
 // tries a second, and so seldom finds the gaps between another process's transactions.
-func whileLocked(ctx context.Context, began time.Time, try func() error) error {
-	for {
+func whileLocked(ctx context.Context, arrived time.Time, try func() error) error {
+	for pause := time.Millisecond; ; pause = min(pause+pause/2, longestLockPause) {
 		err := try()
-		waited := time.Since(began)
-		if codeOf(err) != sqlite3.SQLITE_BUSY || waited > lockTimeout {
-			return err
-		}
-		if !kit.Sleep(ctx, rand.N(time.Millisecond)+min(waited/100, 10*time.Millisecond)) {
+		if codeOf(err) != sqlite3.SQLITE_BUSY || time.Since(arrived) > lockTimeout || !kit.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}

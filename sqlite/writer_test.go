@@ -70,9 +70,8 @@ func (db numbersDB) inOneCommit(ctx context.Context, calls ...func(sqldb.Tx) err
 		})
 		<-began
 	}
-	w.begun.Wake()
-	close(w.begun)
-	w.commitLoop()
+	_ = w.turn.Acquire(context.Background(), 1)
+	w.commit()
 	waiting.Wait()
 	return errs
 }
