@@ -19,10 +19,15 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	folder, volume := t.TempDir(), newRoute(t, t.TempDir())
+	// Each route competes for the file's lock as a process does, and dozens would leave the other clauses too little of it.
+	routes := make(chan struct{}, 4)
 	conformance.Run(t, conformance.Harness{
 		URL:     urlOf(filepath.Join(folder, "queue.db")),
 		KillURL: urlOf(volume.path), Kill: volume.unmount, Restart: volume.mount,
+		Timeout: patience,
 		NewLink: func(t *testing.T) conformance.Link {
+			routes <- struct{}{}
+			t.Cleanup(func() { <-routes })
 			r := newRoute(t, folder)
 			return conformance.Link{
 				URL:   urlOf(r.path),
