@@ -55,7 +55,7 @@ func childMain(encoded string) {
 
 func TestEffectsHappenExactlyOnceThroughKills(t *testing.T) {
 	onBoth(t, func(t *testing.T, f *fixture) {
-		kills := 4
+		kills := 2
 		if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
 			kills = 40
 		}

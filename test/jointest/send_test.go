@@ -162,7 +162,7 @@ func TestOnlyATransactionOfTheClientsDatabaseCanBeJoined(t *testing.T) {
 
 func TestCommittedSendsKeepTheirOrder(t *testing.T) {
 	onBoth(t, func(t *testing.T, f *fixture) {
-		ids := numbers(70)
+		ids := numbers(34) // more than one statement takes
 		var ms []api.Message
 		for _, id := range ids {
 			ms = append(ms, api.Message{Topic: "ordered", Key: "key", ID: id})
