@@ -136,7 +136,10 @@ func TestOnlyATransactionOfTheClientsDatabaseCanBeJoined(t *testing.T) {
 		refuses := func() {
 			for _, call := range []func(mq api.Tx) error{
 				func(mq api.Tx) error { _, err := mq.Send(f.ctx, api.Message{Topic: "out"}); return err },
-				func(mq api.Tx) error { _, err := mq.Send(f.ctx, api.Message{Topic: "out", Mandatory: true}); return err },
+				func(mq api.Tx) error {
+					_, err := mq.Send(f.ctx, api.Message{Topic: "out", Mandatory: true})
+					return err
+				},
 				func(mq api.Tx) error { return mq.Ack(f.ctx, d) },
 			} {
 				tx := other.begin(sql.LevelDefault)

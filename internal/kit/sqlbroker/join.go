@@ -64,8 +64,8 @@ var (
 func (b *broker) PublishIn(ctx context.Context, tx api.Execer, ms []driver.Outgoing) []error {
 	results, stored := kit.NewResults(len(ms)), false
 	var t *topology
-	for start, end := 0, 0; start < len(ms); start = end {
-		end = endOfStatement(ms, start)
+	for start := 0; start < len(ms); {
+		end := endOfStatement(ms, start)
 		var refusal, err error
 		if m := &ms[start]; m.Mandatory {
 			if t == nil {
@@ -84,7 +84,7 @@ func (b *broker) PublishIn(ctx context.Context, tx api.Execer, ms []driver.Outgo
 		for i := start; i < end; i++ {
 			results.Set(i, refusal)
 		}
-		stored = stored || refusal == nil
+		start, stored = end, stored || refusal == nil
 	}
 	if stored {
 		b.awaitCommit(tx)
