@@ -15,8 +15,11 @@ import (
 
 func harness(t *testing.T, at string) conformance.Harness {
 	require.NoError(t, open(t, at, api.Topology{}).Close(t.Context())) // which makes the tables, however long that takes
+	if !slow() {
+		at = with(at, "pool_max_conns=2") // the server starts a process for each connection, and the suite opens hundreds of clients
+	}
 	denied := changed(t, at, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "not-the-password") })
-	return conformance.Harness{URL: at, NewLink: conformance.FaultLinks(at), DeniedURL: denied, Parallel: 16}
+	return conformance.Harness{URL: at, NewLink: conformance.FaultLinks(at), DeniedURL: denied, Parallel: 12}
 }
 
 func killing(h conformance.Harness, server *testbroker.Broker, url string) conformance.Harness {
@@ -28,8 +31,8 @@ func killing(h conformance.Harness, server *testbroker.Broker, url string) confo
 	return h
 }
 
+// The runs of the suite take turns, since every notification wakes the session of each client of the database.
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	h := harness(t, freshSchema(t))
 	if os.Getenv(testserver.StartVariable) == "1" || os.Getenv("CI") != "" {
 		private := testbroker.Start(t, testbroker.Postgres, nil)
@@ -40,7 +43,6 @@ func TestConformance(t *testing.T) {
 
 // By default it runs the clauses that rely most on signals, locks and transactions.
 func TestConformanceThroughPgBouncer(t *testing.T) {
-	t.Parallel()
 	h := harness(t, throughPgBouncer(t, freshSchema(t)))
 	if !slow() {
 		conformance.RunOnly(t, h, `^Rule(13|25|28)_|^Broadcast/|^Rule27.*/TheSameObjectsWorkAfterACut`)

@@ -59,7 +59,7 @@ func TestTablesOfALaterReleaseAreRefused(t *testing.T) {
 	t.Parallel()
 	url := freshSchema(t)
 	open(t, url, plain)
-	exec(t, connect(t, url), "INSERT INTO anymq_broker_schema VALUES (1000)")
+	exec(t, connect(t, url), "INSERT INTO anymq_broker_schema VALUES (1000, '')")
 	_, err := anymq.Open(t.Context(), url, quiet())
 	require.ErrorIs(t, err, api.ErrInvalid)
 	require.ErrorContains(t, err, "version 1000")

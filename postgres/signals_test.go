@@ -63,7 +63,7 @@ func TestNotificationsAreMerged(t *testing.T) {
 	const signals = 20_000
 	url := freshSchema(t)
 	listener := connect(t, url)
-	exec(t, listener, "LISTEN anymq")
+	exec(t, listener, "LISTEN anymq_00000000") // the channel of no namespace
 	db, _ := openDB(t, url)
 	each, last := newSignal(), newSignal()
 	began := time.Now()

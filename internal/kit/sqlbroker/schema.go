@@ -122,11 +122,8 @@ func upgrade(ctx context.Context, tx sqldb.Tx, d *sqldb.Dialect) error {
 		return err
 	}
 	for version++; version <= len(schema); version++ {
-		// One at a time, since a statement cannot be prepared before its table exists.
-		for _, s := range migration(d, version) {
-			if err := tx.Do(ctx, s); err != nil {
-				return fmt.Errorf("making version %d of anymq's tables: %w", version, err)
-			}
+		if err := tx.Do(ctx, migration(d, version)...); err != nil {
+			return fmt.Errorf("making version %d of anymq's tables: %w", version, err)
 		}
 	}
 	return nil

@@ -53,8 +53,9 @@ type DB struct {
 	reporter *kit.Reporter
 	opened   atomic.Bool
 
-	unsent *unsentSignals
-	heard  atomic.Pointer[func(sqldb.Signal)]
+	channel string
+	unsent  *unsentSignals
+	heard   atomic.Pointer[func(sqldb.Signal)]
 }
 
 // Open connects, with one attempt at each address. It takes over the pool, and closes it on
@@ -62,7 +63,7 @@ type DB struct {
 func Open(ctx context.Context, cfg driver.Config, connections pool.Pool, searchPath string) (*DB, error) {
 	db := &DB{pool: connections, searchPath: searchPath, log: cfg.Logger, tasks: kit.NewTasks(context.Background())}
 	db.forced, db.force = context.WithCancel(context.Background())
-	db.reporter, db.unsent = db.events.NewReporter(), newUnsentSignals()
+	db.reporter, db.channel, db.unsent = db.events.NewReporter(), channelOf(cfg.Namespace), newUnsentSignals()
 	db.tasks.Go(func() {
 		db.link.Run(db.tasks.Context(), kit.Dialer[*link]{Dial: db.dial, Watch: db.watch, Down: db.down})
 	})

@@ -23,9 +23,8 @@ const (
 	// database, and their commits take turns.
 	notifyGap = 2 * time.Millisecond
 
-	channel = "anymq"
 	// A notification need not survive a crash, so it waits for no disk while it has its turn.
-	notifySQL = "SELECT set_config('synchronous_commit', 'off', true), pg_notify('" + channel + "', $1)"
+	notifySQL = "SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, $2)"
 )
 
 var errSilent = fmt.Errorf("PostgreSQL has not answered in %v", silenceLimit)
@@ -50,7 +49,7 @@ func (db *DB) dial(ctx context.Context, _ int) (*link, error) {
 	}
 	ctx, cancel = context.WithTimeoutCause(ctx, silenceLimit, errSilent)
 	defer cancel()
-	if err := l.listen(ctx); err != nil {
+	if err := l.listen(ctx, db.channel); err != nil {
 		l.close(ctx)
 		return nil, failure(ctx, err, api.ErrUnavailable)
 	}
@@ -65,7 +64,7 @@ func (db *DB) takeLink(ctx context.Context) (*link, error) {
 	}
 	taken.Config = taken.Config.Copy()
 	taken.Config.OnNotification = func(conn *pgconn.PgConn, n *pgconn.Notification) {
-		if n.Channel == channel && n.PID != conn.PID() { // the client has told itself already
+		if n.Channel == db.channel && n.PID != conn.PID() { // the client has told itself already
 			decodeSignals(n.Payload, db.hear)
 		}
 	}
@@ -80,7 +79,7 @@ func (db *DB) takeLink(ctx context.Context) (*link, error) {
 }
 
 // listen does not listen through a pooler, where that would stay with a session that other clients use next.
-func (l *link) listen(ctx context.Context) error {
+func (l *link) listen(ctx context.Context, channel string) error {
 	s, err := sessionOf(ctx, l.conn)
 	if err != nil {
 		return err
@@ -143,7 +142,7 @@ func (db *DB) notify(l *link, closing bool) error {
 	defer cancel()
 	var err error
 	if signals := db.unsent.take(); len(signals) > 0 {
-		_, err = l.conn.ExecParams(ctx, notifySQL, [][]byte{encodeSignals(signals)}, nil, nil, nil).Close()
+		_, err = l.conn.ExecParams(ctx, notifySQL, [][]byte{[]byte(db.channel), encodeSignals(signals)}, nil, nil, nil).Close()
 	} else if !closing {
 		err = l.conn.Ping(ctx)
 	}

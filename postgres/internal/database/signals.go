@@ -2,6 +2,8 @@ package database
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
 	"strconv"
 	"strings"
 	"sync"
@@ -11,6 +13,11 @@ import (
 
 // maxSignals fit in a notification, which must be under 8,000 bytes.
 const maxSignals = 500
+
+// channelOf returns the channel of a namespace's signals. Its name is hashed, since it must be under 64 bytes.
+func channelOf(namespace string) string {
+	return fmt.Sprintf("anymq_%08x", crc32.ChecksumIEEE([]byte(namespace)))
+}
 
 // unsentSignals merges the signals that wait for the next notification.
 type unsentSignals struct {

@@ -69,6 +69,8 @@ func PoolConfig(cfg driver.Config) (config *pgxpool.Config, searchPath string, e
 		config.MaxConnIdleTime = idleTime
 	}
 	config.PingTimeout = cmp.Or(config.PingTimeout, answerTimeout)
+	// By default, pgx would test the connection before each of a waiting reader's polls.
+	config.ShouldPing = func(_ context.Context, c pgxpool.ShouldPingParams) bool { return c.IdleDuration > answerTimeout }
 	config.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) error {
 		credentials, err := cfg.Credentials(ctx)
 		c.User, c.Password = cmp.Or(credentials.Username, c.User), cmp.Or(credentials.Password, c.Password)
