@@ -23,12 +23,12 @@ const (
 func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, error) {
 	ids, errs := make([]string, len(ms)), make([]error, len(ms))
 	line := pipeline{producer: p}
-	for start, end := 0, 0; start < len(ms); start = end {
+	for start := 0; start < len(ms); {
 		if err := line.makeRoom(ctx); err != nil {
 			fill(errs[start:], err)
 			break
 		}
-		end = start + partLength(ms[start:])
+		end := start + partLength(ms[start:])
 		prepared, positions := make([]Prepared, end-start), make([]int, 0, end-start)
 		for i := start; i < end && !GiveUp(ctx, errs[i:end]); i++ {
 			next := &prepared[len(positions)]
@@ -42,6 +42,7 @@ func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, e
 				prepared[j].Finish(err)
 			}
 		})
+		start = end
 	}
 	line.drain()
 	return ids, BatchError(errs)
