@@ -5,9 +5,13 @@ import (
 	"slices"
 
 	"github.com/anymq/anymq/rocketmq/internal/format"
+	"github.com/anymq/anymq/rocketmq/internal/parallel"
 	"github.com/anymq/anymq/rocketmq/internal/topology"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
+
+// maxAhead bounds the requests of a cursor, each of which brings at most 32 letters.
+const maxAhead = 7
 
 // cursor reads a group's dead letters on one broker. A broker cannot delete one message,
 // so a second queue lists the removed. A removal is younger than its letter, so retention
@@ -20,6 +24,8 @@ type cursor struct {
 	removed   map[int64]bool
 	// page holds those that are pulled and not yet visited.
 	page []transport.Message
+	// ahead is how many requests the next pull makes beyond its first.
+	ahead int
 }
 
 func (c *cursor) queue(id int) transport.Queue { return transport.Queue{Topic: c.topic.Name, ID: id} }
@@ -62,12 +68,35 @@ func (c *cursor) fill(ctx context.Context) error {
 		if c.next >= c.end {
 			return nil
 		}
-		pulled, err := c.broker.Pull(ctx, c.topic.PullAs, c.queue(format.LetterQueue), c.next, transport.MaxPop, 0)
-		if err != nil {
+		if err := c.pull(ctx); err != nil {
 			return err
 		}
-		c.page = slices.DeleteFunc(pulled.Messages, func(m transport.Message) bool { return m.Offset >= c.end || c.removed[m.Offset] })
-		c.next = max(pulled.Next, c.next+1)
+		c.page = slices.DeleteFunc(c.page, func(m transport.Message) bool { return m.Offset >= c.end || c.removed[m.Offset] })
+	}
+	return nil
+}
+
+// pull reads consecutive stretches of letters side by side. The broker cuts a stretch of
+// large letters short, and then the later ones are dropped and the next pull asks for one.
+func (c *cursor) pull(ctx context.Context) error {
+	var starts []int64
+	for start := c.next; start < c.end && len(starts) <= c.ahead; start += transport.MaxPop {
+		starts = append(starts, start)
+	}
+	stretches := make([]transport.Pulled, len(starts))
+	if err := parallel.Each(starts, func(i int, start int64) (err error) {
+		stretches[i], err = c.broker.Pull(ctx, c.topic.PullAs, c.queue(format.LetterQueue), start, transport.MaxPop, 0)
+		return err
+	}); err != nil {
+		return err
+	}
+	c.ahead = min(2*c.ahead+1, maxAhead)
+	for i, pulled := range stretches {
+		c.page, c.next = append(c.page, pulled.Messages...), max(pulled.Next, c.next+1)
+		if c.next != starts[i]+transport.MaxPop {
+			c.ahead = 0
+			break
+		}
 	}
 	return nil
 }
