@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/conformance"
 )
 
@@ -17,14 +18,14 @@ import (
 // folder goes away and comes back, as a volume does, and that calls wait for their turn.
 // Killed processes and a lock that is held are tested in sharing_test.go.
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	folder, volume := t.TempDir(), newRoute(t, t.TempDir())
+	openBilling(t, volume.path, anymq.Options{}) // so that the clauses do not all make the tables while the machine is busiest
 	// Each route competes for the file's lock as a process does, and dozens would leave the other clauses too little of it.
 	routes := make(chan struct{}, 4)
 	conformance.Run(t, conformance.Harness{
 		URL:     urlOf(filepath.Join(folder, "queue.db")),
 		KillURL: urlOf(volume.path), Kill: volume.unmount, Restart: volume.mount,
-		Timeout: patience,
+		Parallel: 16, Timeout: patience,
 		NewLink: func(t *testing.T) conformance.Link {
 			routes <- struct{}{}
 			t.Cleanup(func() { <-routes })

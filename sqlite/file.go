@@ -125,7 +125,7 @@ func prepareWriter(ctx context.Context, c *conn, path string) (id identity, err 
 		return id, errReadOnly(path)
 	}
 	var mode, resolved string
-	err = whileLocked(ctx, time.Now(), func() error {
+	err = whileLocked(ctx, time.Now().Add(openTimeout), func() error {
 		if err := c.do(ctx, 0, useWAL.With().Into(&mode)); err != nil {
 			return err
 		}

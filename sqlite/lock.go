@@ -13,16 +13,18 @@ import (
 const (
 	// lockTimeout bounds one attempt's wait for a lock that another connection holds.
 	lockTimeout = 5 * time.Second
+	// openTimeout is longer, because nothing repeats an Open that meets another process making the file.
+	openTimeout = 30 * time.Second
 	// longestLockPause keeps many waiting processes from taking the processor that the lock's holder needs.
 	longestLockPause = 25 * time.Millisecond
 )
 
 // whileLocked repeats try for as long as it meets a lock. SQLite's own wait soon slows to ten
 // tries a second, and so seldom finds the gaps between another process's transactions.
-func whileLocked(ctx context.Context, arrived time.Time, try func() error) error {
+func whileLocked(ctx context.Context, until time.Time, try func() error) error {
 	for pause := time.Millisecond; ; pause = min(pause+pause/2, longestLockPause) {
 		err := try()
-		if codeOf(err) != sqlite3.SQLITE_BUSY || time.Since(arrived) > lockTimeout || !kit.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if codeOf(err) != sqlite3.SQLITE_BUSY || time.Now().After(until) || !kit.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return err
 		}
 	}
@@ -44,7 +46,7 @@ func (l *writeLock) take(ctx context.Context, c *conn, arrived time.Time) error 
 	if rest := l.owed - time.Since(l.releasedAt); rest > time.Millisecond && !kit.Sleep(ctx, rest) {
 		return ctx.Err()
 	}
-	if err := whileLocked(ctx, arrived, func() error { return c.exec(begin) }); err != nil {
+	if err := whileLocked(ctx, arrived.Add(lockTimeout), func() error { return c.exec(begin) }); err != nil {
 		return err
 	}
 	l.takenAt = time.Now()
@@ -62,7 +64,7 @@ func (l *writeLock) released(c *conn) {
 	if l.releasedAt.Sub(l.sawOthersAt) < lockTimeout {
 		rest *= 5
 	}
-	l.owed = min(l.owed+rest, 100*time.Millisecond)
+	l.owed = min(l.owed+rest, time.Second)
 }
 
 func dataVersion(c *conn) uint32 {

@@ -139,7 +139,7 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 		bytes += len(c.rows[i].Message.Body)
 	}
 	s.claimRows.Store(int64(min(max(pageBytes*len(c.rows)/bytes, 1), pageRows)))
-	if took > holdMargin {
+	if took > holdMargin && !c.group.broadcast {
 		return s.holdAgain(ctx, c)
 	}
 	return nil
