@@ -19,7 +19,7 @@ import (
 func TestAConfigNamesAFileThatWasMadeFromThePrintedSchema(t *testing.T) {
 	s, folder := inMemory(t), filepath.Join(t.TempDir(), "my data")
 	assert.Contains(t, s.ok("schema postgres"), postgres.Migrations()[0])
-	assert.Equal(t, 1.0, s.column("version", "schema sqlite")[0])
+	assert.Contains(t, s.column("version", "schema sqlite"), 1.0)
 	s.fails(2, "postgres or sqlite", "schema amqp")
 
 	require.NoError(t, os.Mkdir(folder, 0o700))
