@@ -93,7 +93,7 @@ tidy:
 	for dir in . $(PUBLIC) $(PRIVATE) peers; do go mod tidy -C $$dir || exit; done
 
 # $(call require-ours,FILE,VERSION) makes a go.mod file require that version of each module of ours that it requires.
-require-ours = for ours in $$(grep -o '$(MODULE)[^ ]* v' $(1) | cut -d' ' -f1); do go mod edit -require=$$ours@$(2) $(1) || exit; done
+require-ours = go mod edit -fmt $$(sed -n 's|.*\($(MODULE)[^ ]*\) v.*|-require=\1|p' $(1) | sed "s/$$/@$(2)/") $(1) || exit
 
 # Makes the public modules require our others as of the last commit. Tidy turns the hash into a version.
 pin:
