@@ -81,13 +81,9 @@ func (s *source) claim(ctx context.Context, at *seat, d driver.Demand) (*claim, 
 	if at.group.broadcast {
 		c.hold = api.MaxLease // there is nobody else to give its messages to
 	}
-	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
+	if !s.enter(&s.claiming) {
 		return nil, api.ErrClosed
 	}
-	s.claiming.Add(1)
-	s.mu.Unlock()
 
 	ended, abandoned := make(chan error), make(chan struct{})
 	go func() {
@@ -126,20 +122,20 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 	} else {
 		err = s.claimDue(ctx, c)
 	}
+	// A claim that failed counts too: if it was too large for its time, the same one would fail again.
+	if len(c.rows) > 0 {
+		bytes := 1
+		for i := range c.rows {
+			bytes += len(c.rows[i].Message.Body)
+		}
+		s.claimRows.Store(int64(min(max(pageBytes*len(c.rows)/bytes, 1), pageRows)))
+	}
 	if err != nil {
 		return err
 	}
 	took := time.Since(c.began)
 	s.cursor.passed(c, took)
-	if len(c.rows) == 0 {
-		return nil
-	}
-	bytes := 1
-	for i := range c.rows {
-		bytes += len(c.rows[i].Message.Body)
-	}
-	s.claimRows.Store(int64(min(max(pageBytes*len(c.rows)/bytes, 1), pageRows)))
-	if took > holdMargin && !c.group.broadcast {
+	if len(c.rows) > 0 && took > holdMargin && !c.group.broadcast {
 		return s.holdAgain(ctx, c)
 	}
 	return nil
@@ -150,7 +146,7 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 func (s *source) claimDue(ctx context.Context, c *claim) (err error) {
 	db := s.broker.db
 	lease := func(part *claim, limit int) error {
-		return db.Write(ctx, selectNow.With().Into(&part.now), part.statement(claimPlain, int64(limit), part.from))
+		return db.Write(ctx, c.running(), selectNow.With().Into(&part.now), part.statement(claimPlain, int64(limit), part.from))
 	}
 	c.from = s.cursor.start()
 	if c.limit < splitClaimRows || !s.backlogged.Load() || db.Dialect().SkipLocked == "" {
@@ -172,7 +168,8 @@ func (s *source) claimDue(ctx context.Context, c *claim) (err error) {
 
 // claimRuns leases the free heads, and then the messages behind them.
 func (s *source) claimRuns(ctx context.Context, tx sqldb.Tx, c *claim, run int) error {
-	if err := tx.Do(ctx, selectNow.With().Into(&c.now), c.statement(claimHeads, int64(c.limit), flag(s.spec.SkipBackoff))); err != nil {
+	heads := c.statement(claimHeads, int64(c.limit), flag(s.spec.SkipBackoff))
+	if err := tx.Do(ctx, c.running(), selectNow.With().Into(&c.now), heads); err != nil {
 		return err
 	}
 	var statements []sqldb.Statement
@@ -193,6 +190,11 @@ func (s *source) claimRuns(ctx context.Context, tx sqldb.Tx, c *claim, run int) 
 	err := tx.Do(ctx, statements...)
 	slices.SortFunc(c.rows, func(a, b claimed) int { return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.place, b.place)) })
 	return err
+}
+
+// running takes the lock that [source.giveBack] waits for.
+func (c *claim) running() sqldb.Statement {
+	return sqldb.Statement{Lock: sqldb.Lock{Key: c.token, Shared: true}}
 }
 
 // statement returns one that leases rows into the claim. args are $5 and onwards.
@@ -224,14 +226,17 @@ func (s *source) holdAgain(ctx context.Context, c *claim) error {
 	return nil
 }
 
-// giveBack releases a claim that nobody has seen. After an error its rows may be unknown.
+// giveBack releases a claim that nobody has seen. After an error its rows may be unknown,
+// and the server may still be running it.
 func (s *source) giveBack(c *claim, failure error) {
 	release := releaseClaim.of(c.group, c.token)
 	if failure == nil {
 		release = releaseLeases.With(c.ids(), c.token)
 	}
 	// If this fails, the leases run out.
-	_ = s.tasks.Retry(s.tasks.Context(), func(ctx context.Context) error { return s.broker.db.Write(ctx, release, signal(c.group.id)) })
+	_ = s.tasks.Retry(s.tasks.Context(), func(ctx context.Context) error {
+		return s.broker.db.Write(ctx, lock(c.token), release, signal(c.group.id))
+	})
 }
 
 // handOut gives the claim's rows their receipts.

@@ -29,7 +29,9 @@ var (
 	selectLastID = sqldb.NewQuery(`SELECT id FROM anymq_messages ORDER BY id DESC LIMIT 1`)
 
 	selectRemoved = sqldb.NewQuery(`SELECT id FROM anymq_removed`)
-	selectLogs    = sqldb.NewQuery(`SELECT queue, first_place, next_place FROM anymq_queues WHERE owner_id = $1`)
+	// It leaves out an ordered group's queues, whose places count all that they ever held.
+	selectLogs = sqldb.NewQuery(`SELECT queue, first_place, next_place FROM anymq_queues q WHERE owner_id = $1
+		AND (SELECT 1 FROM anymq_records r WHERE r.topic_id = q.owner_id AND r.queue = q.queue LIMIT 1) = 1`)
 	deleteQueues  = sqldb.NewQuery(`DELETE FROM anymq_queues WHERE owner_id = $1`)
 	deleteOffsets = sqldb.NewQuery(`DELETE FROM anymq_offsets WHERE group_id = $1 OR topic_id = $1`)
 	// An application's open transaction may have kept a message, which it may yet roll back.
@@ -115,7 +117,7 @@ func (b *broker) sweep(ctx context.Context, id int64) error {
 
 // purge drops the messages that the group has now, apart from those that are held.
 func (b *broker) purge(ctx context.Context, name string) error {
-	if err := b.tasks.Retry(ctx, b.routeJoined); err != nil {
+	if err := b.tasks.Retry(ctx, func(ctx context.Context) error { return b.routeUpTo(ctx, anyDue) }); err != nil {
 		return err
 	}
 	var last int64

@@ -176,7 +176,7 @@ func (b *broker) change(ctx context.Context, apply func(*edit) error) (removed [
 		}
 		// What applications have committed so far belongs to the groups as they were.
 		for more := true; more; {
-			if more, err = b.routeWaitingIn(ctx, tx, t); err != nil {
+			if more, err = b.routeWaitingIn(ctx, tx, t, joinedDue); err != nil {
 				return err
 			}
 		}

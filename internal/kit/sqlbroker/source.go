@@ -49,6 +49,7 @@ type source struct {
 
 	mu          sync.Mutex
 	closed      bool
+	fetching    sync.WaitGroup
 	claiming    sync.WaitGroup
 	leases      map[driver.Receipt]*lease
 	lastReceipt driver.Receipt
@@ -129,6 +130,10 @@ func (s *source) Fetch(ctx context.Context, d driver.Demand) ([]driver.Lease, er
 	if d.Max <= 0 {
 		return nil, nil
 	}
+	if !s.enter(&s.fetching) {
+		return nil, api.ErrClosed
+	}
+	defer s.fetching.Done()
 	ctx, cancel := kit.Bind(ctx, s.tasks.Context())
 	defer cancel()
 	at := s.seat.Load()
@@ -155,6 +160,16 @@ func (s *source) Fetch(ctx context.Context, d driver.Demand) ([]driver.Lease, er
 	}
 }
 
+// enter adds to the work that Close waits for, unless it is too late for that.
+func (s *source) enter(work *sync.WaitGroup) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		work.Add(1)
+	}
+	return !s.closed
+}
+
 func (s *source) Close(ctx context.Context) error {
 	s.mu.Lock()
 	first := !s.closed
@@ -172,6 +187,8 @@ func (s *source) Close(ctx context.Context) error {
 	s.claiming.Wait()
 	stop()
 	s.tasks.Close()
+	// Until it returns, a Fetch may add leases or change the seat.
+	s.fetching.Wait()
 
 	at := s.seat.Load()
 	if !at.group.broadcast {

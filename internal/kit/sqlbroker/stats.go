@@ -9,19 +9,25 @@ import (
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
 )
 
+// countWaiting ends a count with the messages of the namespace $2 that are not routed yet. One
+// statement sees a message either before it is routed or after, and two could count it twice.
+// Each row has a topic and a tag, which are empty for what the group has already, and then the
+// backlog, the age of its oldest message, and the numbers in flight, retrying and delayed.
+const countWaiting = ` UNION ALL SELECT topic, tag, COUNT(*) FILTER (WHERE due_at <= {now}),
+	COALESCE(MAX({now} - CASE WHEN deliver_at > sent_at THEN deliver_at ELSE sent_at END) FILTER (WHERE due_at <= {now}), 0),
+	0, 0, COUNT(*) FILTER (WHERE due_at > {now}) FROM anymq_waiting WHERE namespace = $2 GROUP BY topic, tag`
+
 var (
-	countMessages = newGroupQuery(`SELECT COUNT(*) FILTER (WHERE due_at <= {now}),
-		COUNT(*) FILTER (WHERE due_at > {now} AND token <> 0), COUNT(*) FILTER (WHERE due_at > {now} AND token = 0),
-		COALESCE(MAX({now} - ready_at) FILTER (WHERE due_at <= {now}), 0) FROM anymq_messages WHERE {of group}`)
-	countDead    = sqldb.NewQuery(`SELECT COUNT(*), COALESCE({now} - MIN(dead_at), 0) FROM anymq_dead_letters WHERE group_id = $1`)
-	countWaiting = sqldb.NewQuery(`SELECT topic, tag, COUNT(*) FILTER (WHERE due_at <= {now}), COUNT(*) FILTER (WHERE due_at > {now})
-		FROM anymq_waiting WHERE namespace = $1 GROUP BY topic, tag`)
-	// A committed offset outside the queue counts as its first, as in [driver.Lag].
-	selectLags = sqldb.NewQuery(`SELECT next_place - unread,
-			COALESCE({now} - (SELECT stored_at FROM anymq_records r WHERE r.topic_id = $2 AND r.queue = lags.queue AND r.place = unread), 0)
-		FROM (SELECT queue, next_place, COALESCE((SELECT next_offset FROM anymq_offsets o WHERE o.group_id = $1 AND o.topic_id = $2
+	countMessages = newGroupQuery(`SELECT '', '', COUNT(*) FILTER (WHERE due_at <= {now}),
+		COALESCE(MAX({now} - ready_at) FILTER (WHERE due_at <= {now}), 0), COUNT(*) FILTER (WHERE due_at > {now} AND token <> 0),
+		COUNT(*) FILTER (WHERE due_at > {now} AND token = 0), 0 FROM anymq_messages WHERE {of group}` + countWaiting)
+	// $3 lists the topics. A committed offset outside the queue counts as its first, as in [driver.Lag].
+	countLags = sqldb.NewQuery(`SELECT '', '', next_place - unread, COALESCE({now} -
+			(SELECT stored_at FROM anymq_records r WHERE r.topic_id = lags.owner_id AND r.queue = lags.queue AND r.place = unread), 0), 0, 0, 0
+		FROM (SELECT owner_id, queue, next_place, COALESCE((SELECT next_offset FROM anymq_offsets o WHERE o.group_id = $1 AND o.topic_id = q.owner_id
 			AND o.queue = q.queue AND next_offset BETWEEN first_place AND next_place), first_place) AS unread
-			FROM anymq_queues q WHERE owner_id = $2) AS lags`)
+			FROM anymq_queues q WHERE owner_id {in $3}) AS lags` + countWaiting)
+	countDead = sqldb.NewQuery(`SELECT COUNT(*), COALESCE({now} - MIN(dead_at), 0) FROM anymq_dead_letters WHERE group_id = $1`)
 )
 
 // counts are a group's figures, with ages in milliseconds.
@@ -54,29 +60,25 @@ func (b *broker) describeWithStats(ctx context.Context, name string) (driver.Sta
 // count reads the tables in the order in which a message goes through them, so one that
 // moves on meanwhile is never missed.
 func (b *broker) count(t *topology, g *group, c *counts) []sqldb.Statement {
-	statements := []sqldb.Statement{listMembers(g, &c.members), countWaiting.With(b.namespace).Each(func(row sqldb.Row) error {
+	add := func(row sqldb.Row) error {
 		var topic, tag string
-		var due, delayed int64
-		err := row.Scan(&topic, &tag, &due, &delayed)
-		if driver.Matches(g.Subscriptions, topic, tag) {
-			c.backlog, c.delayed = c.backlog+due, c.delayed+delayed
+		var backlog, age, inFlight, retrying, delayed int64
+		err := row.Scan(&topic, &tag, &backlog, &age, &inFlight, &retrying, &delayed)
+		if topic == "" || driver.Matches(g.Subscriptions, topic, tag) {
+			c.backlog, c.oldestWaiting = c.backlog+backlog, max(c.oldestWaiting, age)
+			c.inFlight, c.retrying, c.delayed = c.inFlight+inFlight, c.retrying+retrying, c.delayed+delayed
 		}
 		return err
-	})}
-	addBacklog := func(row sqldb.Row, others ...any) error {
-		var backlog, age int64
-		err := row.Scan(append(append([]any{&backlog}, others...), &age)...)
-		c.backlog, c.oldestWaiting = c.backlog+backlog, max(c.oldestWaiting, age)
-		return err
 	}
+	members := listMembers(g, &c.members)
 	if g.Pull {
-		for _, sub := range g.Subscriptions {
-			statements = append(statements, selectLags.With(g.id, t.topics[sub.Topic].id).Each(func(row sqldb.Row) error { return addBacklog(row) }))
+		topics := make([]int64, len(g.Subscriptions))
+		for i, sub := range g.Subscriptions {
+			topics[i] = t.topics[sub.Topic].id
 		}
-		return statements
+		return []sqldb.Statement{members, countLags.With(g.id, b.namespace, topics).Each(add)}
 	}
-	return append(statements,
-		countMessages.of(g).Each(func(row sqldb.Row) error { return addBacklog(row, &c.inFlight, &c.retrying) }),
-		listHeads(g, &c.heads),
-		countDead.With(g.id).Into(&c.dead, &c.oldestDead))
+	return []sqldb.Statement{
+		members, countMessages.of(g, b.namespace).Each(add), listHeads(g, &c.heads), countDead.With(g.id).Into(&c.dead, &c.oldestDead),
+	}
 }
