@@ -304,9 +304,13 @@ func TestALiveSystemMovesThoughTheMoverIsKilled(t *testing.T) {
 	thereAndBack(t, testbroker.Rabbit, testbroker.RocketMQ, 400, 1, 10*time.Minute)
 }
 
-func TestALiveSystemMovesBetweenSQLiteAndPostgreSQLThoughTheMoverIsKilled(t *testing.T) {
+func TestALiveSystemMovesBetweenSQLiteAndPostgreSQL(t *testing.T) {
 	t.Parallel()
-	thereAndBack(t, sqlite, testbroker.Postgres, 400, 1, 10*time.Minute)
+	kills := 0
+	if os.Getenv("ANYMQ_TEST_SLOW") == "1" { // each means a wait for the mover's membership and leases to run out
+		kills = 1
+	}
+	thereAndBack(t, sqlite, testbroker.Postgres, 400, kills, 10*time.Minute)
 }
 
 func TestAHundredThousandMessagesMoveThereAndBack(t *testing.T) {
