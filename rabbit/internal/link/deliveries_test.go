@@ -83,7 +83,7 @@ func parsedByLibrary(t *testing.T, content []byte) *amqp.Delivery {
 	return &d
 }
 
-// readFrames returns the deliveries of the subscription "ours#1", and what is left for amqp091.
+// readFrames returns the deliveries of the subscription "ours-1", and what is left for amqp091.
 func readFrames(frames io.Reader) (deliveries []amqp.Delivery, left []byte, err error) {
 	subs := new(subscriptions)
 	subs.add(&Subscription{channel: new(Channel), deliver: func(d *amqp.Delivery) { deliveries = append(deliveries, *d) }}, "ours")
@@ -94,7 +94,7 @@ func readFrames(frames io.Reader) (deliveries []amqp.Delivery, left []byte, err 
 // requireSameAsLibrary reports whether both took the properties.
 func requireSameAsLibrary(t *testing.T, properties string) bool {
 	content := contentFrame(1, 0, properties)
-	ours, _, _ := readFrames(bytes.NewReader(slices.Concat(deliverFrame(1, "ours#1", 1), content)))
+	ours, _, _ := readFrames(bytes.NewReader(slices.Concat(deliverFrame(1, "ours-1", 1), content)))
 	if len(ours) == 0 {
 		return false
 	}
@@ -102,7 +102,7 @@ func requireSameAsLibrary(t *testing.T, properties string) bool {
 	if theirs == nil {
 		return false
 	}
-	theirs.Acknowledger, theirs.ConsumerTag, theirs.Body = ours[0].Acknowledger, "ours#1", nil
+	theirs.Acknowledger, theirs.ConsumerTag, theirs.Body = ours[0].Acknowledger, "ours-1", nil
 	require.Equal(t, fmt.Sprintf("%#v", *theirs), fmt.Sprintf("%#v", ours[0])) // as text, for NaN's sake
 	return true
 }
@@ -135,11 +135,11 @@ func TestMessagesArePickedOutFromAmongOtherFrames(t *testing.T) {
 	foreign := slices.Concat(deliverFrame(3, "theirs", 1), contentFrame(3, 1, noProperties), frameOf(bodyFrame, 3, "x"))
 	closing := frameOf(methodFrame, 1, "\x00\x14\x00\x28")
 	frames := slices.Concat(
-		deliverFrame(1, "ours#1", 1), heartbeat, contentFrame(1, uint64(len(large))+3, everyProperty), frameOf(bodyFrame, 1, large),
-		foreign, deliverFrame(2, "ours#1", 2), contentFrame(2, 0, noProperties),
+		deliverFrame(1, "ours-1", 1), heartbeat, contentFrame(1, uint64(len(large))+3, everyProperty), frameOf(bodyFrame, 1, large),
+		foreign, deliverFrame(2, "ours-1", 2), contentFrame(2, 0, noProperties),
 		frameOf(bodyFrame, 1, "end"),
-		deliverFrame(1, "ours#1", 3), contentFrame(1, 5, everyProperty), frameOf(bodyFrame, 1, "cut"), closing,
-		deliverFrame(1, "ours#1", 4), contentFrame(1, 4, noProperties), frameOf(bodyFrame, 1, "next"),
+		deliverFrame(1, "ours-1", 3), contentFrame(1, 5, everyProperty), frameOf(bodyFrame, 1, "cut"), closing,
+		deliverFrame(1, "ours-1", 4), contentFrame(1, 4, noProperties), frameOf(bodyFrame, 1, "next"),
 	)
 	for _, in := range []io.Reader{bytes.NewReader(frames), iotest.OneByteReader(bytes.NewReader(frames))} {
 		ds, left, err := readFrames(in)
@@ -154,10 +154,10 @@ func TestMessagesArePickedOutFromAmongOtherFrames(t *testing.T) {
 }
 
 func TestAMalformedMessageEndsTheConnection(t *testing.T) {
-	deliver, content := deliverFrame(1, "ours#1", 1), contentFrame(1, 2, noProperties)
+	deliver, content := deliverFrame(1, "ours-1", 1), contentFrame(1, 2, noProperties)
 	unmarked := func(frame []byte) []byte { return append(slices.Clone(frame[:len(frame)-1]), 0) }
 	for name, frames := range map[string][][]byte{
-		"short method":      {frameOf(methodFrame, 1, string(basicDeliver), short("ours#1"))},
+		"short method":      {frameOf(methodFrame, 1, string(basicDeliver), short("ours-1"))},
 		"short properties":  {deliver, contentFrame(1, 0, everyProperty[:len(everyProperty)-1])},
 		"unknown type":      {deliver, contentFrame(1, 0, "\x20\x00"+long("\x01a?"))},
 		"no header":         {deliver, frameOf(bodyFrame, 1, "ab")},
@@ -174,8 +174,8 @@ func TestAMalformedMessageEndsTheConnection(t *testing.T) {
 }
 
 func FuzzNoFramesMakeTheReaderPanic(f *testing.F) {
-	f.Add(slices.Concat(deliverFrame(1, "ours#1", 1), contentFrame(1, 2, everyProperty), frameOf(bodyFrame, 1, "ab")))
-	f.Add(slices.Concat(deliverFrame(1, "ours#1", 1), contentFrame(1, 1<<63, noProperties), frameOf(bodyFrame, 1, "ab")))
+	f.Add(slices.Concat(deliverFrame(1, "ours-1", 1), contentFrame(1, 2, everyProperty), frameOf(bodyFrame, 1, "ab")))
+	f.Add(slices.Concat(deliverFrame(1, "ours-1", 1), contentFrame(1, 1<<63, noProperties), frameOf(bodyFrame, 1, "ab")))
 	f.Fuzz(func(t *testing.T, frames []byte) {
 		ds, _, _ := readFrames(bytes.NewReader(frames))
 		for _, d := range ds {

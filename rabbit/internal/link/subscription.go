@@ -57,7 +57,7 @@ func (all *subscriptions) add(s *Subscription, label string) {
 		all.byTag = map[string]*Subscription{}
 	}
 	all.added++
-	s.Tag = label + "#" + strconv.Itoa(all.added)
+	s.Tag = label + "-" + strconv.Itoa(all.added)
 	all.byTag[s.Tag] = s
 }
 
