@@ -103,6 +103,27 @@ func TestFollowersShareNoAttemptsWithTheirHead(t *testing.T) {
 	f.settle(s, ack, next(patience, 1, false, "fourth")...)
 }
 
+func TestTheFollowersOfALostRunHaveUsedAnAttempt(t *testing.T) {
+	f := shared(t)
+	f.topic("t", 1)
+	f.subscribe(ordered, "t")
+	f.send(messages("head", "second", "third", "later")...)
+	require.NoError(t, f.broker().AwaitIndexed(f.ctx))
+	s := f.consume("g")
+	run, err := s.Fetch(f.ctx, driver.Demand{Max: 3, Run: 3, Hold: patience})
+	require.NoError(t, err)
+	require.Len(t, run, 3)
+	require.NoError(t, s.Close(f.ctx))
+
+	s = f.consume("g")
+	for _, attempt := range []int{2, 2, 2, 1} {
+		l := f.one(s)
+		assert.Equal(t, attempt, l.Attempt, l.Message.ID)
+		assert.Equal(t, attempt > 1, l.Orphaned, l.Message.ID)
+		f.settle(s, ack, l)
+	}
+}
+
 func TestDroppedMessagesDoNotStallAnOrderedQueue(t *testing.T) {
 	f := shared(t)
 	f.topic("t", 1)

@@ -5,6 +5,7 @@ import "github.com/anymq/anymq/rocketmq/internal/transport"
 const (
 	followersBase    = 8 << 20
 	followersEndBase = 9 << 20
+	runEndBase       = 11 << 20
 
 	followerSpan = 32
 	retriedBits  = 6
@@ -21,6 +22,12 @@ func FollowersNote(q transport.Queue) transport.Queue {
 // place in its queue, as far as the note can tell.
 func FollowersEndNote(q transport.Queue) transport.Queue {
 	return transport.Queue{Topic: q.Topic, ID: followersEndBase + q.ID}
+}
+
+// RunEndNote holds the commit-log offset of the last message of an ordered queue's open run,
+// or a lower number. After a crash, it tells which followers the application may have seen.
+func RunEndNote(q transport.Queue) transport.Queue {
+	return transport.Queue{Topic: q.Topic, ID: runEndBase + q.ID}
 }
 
 // Followers says how the messages behind an ordered queue's head were settled, when the

@@ -14,7 +14,7 @@ func TestFollowersAreStoredAsDocumented(t *testing.T) {
 	f.MarkRetried(1<<25 + 7)
 	assert.Equal(t, int64(5<<38|2<<32|0b10), f.Pack())
 	q := transport.Queue{ID: 3}
-	assert.Equal(t, []int{8<<20 + 3, 9<<20 + 3}, []int{FollowersNote(q).ID, FollowersEndNote(q).ID})
+	assert.Equal(t, []int{8<<20 + 3, 9<<20 + 3, 11<<20 + 3}, []int{FollowersNote(q).ID, FollowersEndNote(q).ID, RunEndNote(q).ID})
 	assert.False(t, UnpackFollowers(-1).Covers(0))
 }
 

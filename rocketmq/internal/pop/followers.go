@@ -14,8 +14,8 @@ type followers struct {
 	format.Followers
 	// end is the commit-log offset of the last of them.
 	end int64
-	// unread says that the notes are wanted and not yet read. Only a consumer of batches
-	// writes such notes, so the others skip the request.
+	// unread says that the notes are wanted and not yet read. Only runs of several messages
+	// lead to such notes, so a consumer that has met none skips the request.
 	unread bool
 }
 
@@ -63,10 +63,9 @@ func (f followers) after(rest []*lease) *followers {
 }
 
 // write stores the end last, since a new end beside an old note would apply that note to new messages.
-func (f *followers) write(ctx context.Context, r *run) error {
-	broker, group := r.poller.broker, r.poller.from.Group
-	if err := broker.Commit(ctx, group, format.FollowersNote(r.queue), f.Pack()); err != nil {
+func (f *followers) write(ctx context.Context, p *poller, q transport.Queue) error {
+	if err := p.broker.Commit(ctx, p.from.Group, format.FollowersNote(q), f.Pack()); err != nil {
 		return err
 	}
-	return broker.Commit(ctx, group, format.FollowersEndNote(r.queue), f.end)
+	return p.broker.Commit(ctx, p.from.Group, format.FollowersEndNote(q), f.end)
 }

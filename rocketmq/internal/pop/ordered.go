@@ -60,13 +60,6 @@ func (p *poller) goesAlone(ctx context.Context, head *transport.Message, noted *
 // countAttempts corrects the broker's count for a head that comes again, and drops the
 // messages that are already done.
 func (p *poller) countAttempts(ctx context.Context, head *lease, arrivals []arrival, noted *followers) error {
-	if err := noted.read(ctx, p, arrivals[0].Message); err != nil {
-		return err
-	}
-	for i := range arrivals {
-		a := &arrivals[i]
-		a.dropped = a.dropped || noted.Done(a.Offset) && a.LogOffset <= noted.end
-	}
 	note := int64(-1)
 	if head.redeliveries > 0 {
 		var err error
@@ -75,7 +68,23 @@ func (p *poller) countAttempts(ctx context.Context, head *lease, arrivals []arri
 		}
 		head.Attempt, head.Orphaned = format.Redelivered(note, head.handle.Offset, head.redeliveries, max(arrivals[0].Attempt, 1))
 	}
-	if noted.Uncounted(note, head.handle.Offset) {
+	noted.unread = noted.unread || head.Orphaned
+	if err := noted.read(ctx, p, arrivals[0].Message); err != nil {
+		return err
+	}
+	for i := range arrivals {
+		a := &arrivals[i]
+		a.dropped = a.dropped || noted.Done(a.Offset) && a.LogOffset <= noted.end
+	}
+	uncounted := noted.Uncounted(note, head.handle.Offset)
+	if head.Orphaned || uncounted {
+		lost, err := p.inLostRun(ctx, head, noted)
+		if err != nil {
+			return err
+		}
+		head.Orphaned = head.Orphaned || lost
+	}
+	if uncounted {
 		head.Attempt++
 	}
 	return nil
@@ -163,6 +172,8 @@ type runUpdate struct {
 	failure *format.Failure
 	// followers, unless nil, says how those behind it were.
 	followers *followers
+	// runEnd, unless nil, is the new value of the queue's [format.RunEndNote].
+	runEnd *int64
 	// delayed wait out a backoff, and visible can be delivered again at once.
 	delayed []*lease
 	visible []transport.Handle
@@ -174,6 +185,9 @@ func (r *run) plan() (u runUpdate) {
 	rest := r.leases[r.acked:]
 	for len(rest) > 0 && rest[0].outcome != nil && (rest[0].outcome.Verb == driver.Ack || rest[0].outcome.Verb == driver.DeadLetter) {
 		u.acks, rest = append(u.acks, rest[0].handle), rest[1:]
+	}
+	if len(r.leases) > 1 && len(rest) > 0 && rest[len(rest)-1].outcome != nil {
+		u.runEnd = new(openEnd(rest))
 	}
 	if len(rest) == 0 || slices.ContainsFunc(rest, func(l *lease) bool { return l.outcome == nil && !l.gone }) {
 		return u
@@ -213,7 +227,12 @@ func (u runUpdate) send(ctx context.Context, r *run) error {
 	}
 	if u.followers != nil {
 		// If the client may not write the notes, the followers come again as if unseen.
-		if err := u.followers.write(ctx, r); kit.IsTemporary(err) {
+		if err := u.followers.write(ctx, r.poller, r.queue); kit.IsTemporary(err) {
+			return err
+		}
+	}
+	if u.runEnd != nil {
+		if err := r.poller.noteRunEnd(ctx, r.queue, *u.runEnd); err != nil {
 			return err
 		}
 	}

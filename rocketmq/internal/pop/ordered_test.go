@@ -90,3 +90,36 @@ func TestCloseFreesAQueueWhoseRunIsPartlySettled(t *testing.T) {
 		assert.Equal(t, "open/2!", describe(join(t, f.Client, f.group).fetch(2)))
 	})
 }
+
+func TestEachMessageOfALostRunHasUsedAnAttempt(t *testing.T) {
+	for _, runLength := range []int{1, 4} {
+		run(t, ordered, func(t *testing.T, f fixture) {
+			f.Store("t", "acked", "head", "killer", "behind", "later")
+			f.settle(f.fetch(4), ack)
+			crashThenTake := func(want string) (fixture, []driver.Lease) {
+				time.Sleep(2 * hold)
+				next := join(t, f.Client, f.group)
+				return next, next.fetchRun(runLength, want)
+			}
+			next, leases := crashThenTake("head/2!")
+			next.settle(leases, ack)
+			next.fetchRun(runLength, "killer/2!")
+			next, leases = crashThenTake("killer/3!")
+			next.settle(leases, reject)
+			next.settle(next.fetchRun(runLength, "behind/2!"), retry)
+			next.settle(next.fetchRun(runLength, "behind/3"), ack)
+			next.fetchRun(runLength, "later/1")
+		})
+	}
+}
+
+func TestARunThatWasGivenBackIsNotLostWithALaterHead(t *testing.T) {
+	run(t, ordered, func(t *testing.T, f fixture) {
+		f.Store("t", "1", "2", "3")
+		f.settle(f.fetch(3), release, release, release)
+		f.fetchRun(3, "1/1")
+		time.Sleep(2 * hold)
+		f.settle(f.fetchRun(3, "1/2!"), ack)
+		f.fetchRun(3, "2/1 3/1")
+	})
+}

@@ -45,7 +45,9 @@ type poller struct {
 	recordReadAfter atomic.Int64
 	// dropped counts the messages in a row that were not for the application.
 	dropped atomic.Int32
-	listing listing
+	// readsNotes says that the poller has asked for runs, or has met a lost one.
+	readsNotes atomic.Bool
+	listing    listing
 
 	// The rest is guarded by source.mu.
 	queues int

@@ -26,7 +26,10 @@ type arrival struct {
 // returns the others.
 func (s *source) pop(p *poller, req transport.PopRequest, t *turn, batches bool) ([]*lease, transport.Popped, error) {
 	ctx, deadline := s.tasks.Context(), time.Now().Add(req.Invisible)
-	noted := followers{unread: batches}
+	if batches {
+		p.readsNotes.Store(true)
+	}
+	noted := followers{unread: p.readsNotes.Load()}
 	var popped transport.Popped
 	var err error
 	if s.ordered {
@@ -41,10 +44,15 @@ func (s *source) pop(p *poller, req transport.PopRequest, t *turn, batches bool)
 	ls, arrivals := s.decode(p, popped, deadline)
 	var sub format.Subscription
 	filter := func(ctx context.Context) (err error) {
-		if sub, err = s.filter(ctx, p, popped.At, arrivals); err == nil && s.ordered {
-			err = p.countAttempts(ctx, ls[0], arrivals, &noted)
+		if sub, err = s.filter(ctx, p, popped.At, arrivals); err != nil || !s.ordered {
+			return err
 		}
-		return err
+		if last := ls[len(ls)-1]; last != ls[0] {
+			if err := p.noteRunEnd(ctx, p.queue(last.handle.Queue), last.logOffset); err != nil {
+				return err
+			}
+		}
+		return p.countAttempts(ctx, ls[0], arrivals, &noted)
 	}
 	// Without the group's record the messages cannot be filtered, so their leases are left to run out.
 	if err := filter(ctx); err != nil {

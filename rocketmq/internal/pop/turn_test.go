@@ -24,7 +24,7 @@ func (f fixture) fetchRun(n int, want string) []driver.Lease {
 	return leases
 }
 
-func TestARunBehindOneThatWasAckedCostsOneRequest(t *testing.T) {
+func TestARunBehindOneThatWasAckedIsTakenWithOneRequest(t *testing.T) {
 	run(t, ordered, func(t *testing.T, f fixture) {
 		f.Store("t", "1", "2", "3", "4", "5")
 		f.settle(f.fetchRun(2, "1/1 2/1"), ack, ack)
