@@ -15,8 +15,6 @@ import (
 const (
 	// firstClaimRows bounds a claim until the source knows how large the messages are.
 	firstClaimRows = 64
-	// splitClaimRows is the size from which a claim's rows cost much more than its commit.
-	splitClaimRows = 256
 	// holdMargin is added to each lease, whose hold counts from the return and not from the statement.
 	holdMargin = time.Second
 	// claimGrace is how long a Fetch whose context has ended still waits for its claim,
@@ -120,7 +118,9 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 	if c.group.Ordered {
 		err = db.Transact(ctx, func(tx sqldb.Tx) error { return s.claimRuns(ctx, tx, c, run) })
 	} else {
-		err = s.claimDue(ctx, c)
+		c.from = s.cursor.start()
+		err = db.Write(ctx, selectNow.With().Into(&c.now), c.statement(claimPlain, int64(c.limit), c.from))
+		slices.SortFunc(c.rows, func(a, b claimed) int { return cmp.Or(cmp.Compare(a.readyAt, b.readyAt), cmp.Compare(a.id, b.id)) })
 	}
 	// A claim that failed counts too: if it was too large for its time, the same one would fail again.
 	if len(c.rows) > 0 {
@@ -139,31 +139,6 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 		return s.holdAgain(ctx, c)
 	}
 	return nil
-}
-
-// claimDue leases a plain group's rows. A database gives a statement one processor, so while there is a
-// backlog, a large claim is made in two halves at once.
-func (s *source) claimDue(ctx context.Context, c *claim) (err error) {
-	db := s.broker.db
-	lease := func(part *claim, limit int) error {
-		return db.Write(ctx, c.running(), selectNow.With().Into(&part.now), part.statement(claimPlain, int64(limit), part.from))
-	}
-	c.from = s.cursor.start()
-	if c.limit < splitClaimRows || !s.backlogged.Load() || db.Dialect().SkipLocked == "" {
-		err = lease(c, c.limit)
-	} else {
-		half, ended := *c, make(chan error)
-		go func() { ended <- lease(&half, half.limit/2) }()
-		err = lease(c, c.limit-c.limit/2)
-		// Either half's rows must be given back if it may have been committed.
-		if other := <-ended; err == nil || other != nil && mayBeDone(other) {
-			err = other
-		}
-		c.rows = append(c.rows, half.rows...)
-	}
-	s.backlogged.Store(len(c.rows) == c.limit)
-	slices.SortFunc(c.rows, func(a, b claimed) int { return cmp.Or(cmp.Compare(a.readyAt, b.readyAt), cmp.Compare(a.id, b.id)) })
-	return err
 }
 
 // claimRuns leases the free heads, and then the messages behind them.

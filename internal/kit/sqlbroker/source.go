@@ -44,8 +44,6 @@ type source struct {
 	cursor cursor
 	// claimRows bounds a claim, so that its bodies are about a page.
 	claimRows atomic.Int64
-	// backlogged says that the last claim got all that it asked for.
-	backlogged atomic.Bool
 
 	mu          sync.Mutex
 	closed      bool
