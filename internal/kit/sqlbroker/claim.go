@@ -119,7 +119,7 @@ func (s *source) run(ctx context.Context, c *claim, run int) (err error) {
 		err = db.Transact(ctx, func(tx sqldb.Tx) error { return s.claimRuns(ctx, tx, c, run) })
 	} else {
 		c.from = s.cursor.start()
-		err = db.Write(ctx, selectNow.With().Into(&c.now), c.statement(claimPlain, int64(c.limit), c.from))
+		err = db.Write(ctx, c.running(), selectNow.With().Into(&c.now), c.statement(claimPlain, int64(c.limit), c.from))
 		slices.SortFunc(c.rows, func(a, b claimed) int { return cmp.Or(cmp.Compare(a.readyAt, b.readyAt), cmp.Compare(a.id, b.id)) })
 	}
 	// A claim that failed counts too: if it was too large for its time, the same one would fail again.
