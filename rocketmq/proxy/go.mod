@@ -3,7 +3,7 @@ module github.com/anymq/anymq/rocketmq/proxy
 go 1.26.0
 
 require (
-	github.com/anymq/anymq v0.0.0-20261229164855-d33a7fbe1705
+	github.com/anymq/anymq v0.0.0-20261229191359-de0b00dc7d2d
 	google.golang.org/grpc v1.84.0
 	google.golang.org/protobuf v1.36.12
 )
