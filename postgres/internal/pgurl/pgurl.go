@@ -36,6 +36,10 @@ const (
 // in it, whose rest would be shown in errors.
 var strayAt = regexp.MustCompile(`^\w+://([^/@]*@[^?]*|[^/@]*/[^?]*)@`)
 
+// atInOptions finds options that follow the host directly and hold an @. psql would take what is
+// before that for the user and what is after it for the host, which errors show.
+var atInOptions = regexp.MustCompile(`^\w+://[^/@]*\?\w+=[^/@]*@`)
+
 // Parse is [driver.Backend.Parse].
 func Parse(url string, cfg *driver.Config) error {
 	config, err := parse(url)
@@ -94,9 +98,15 @@ func parse(url string) (*pgxpool.Config, error) {
 	if strayAt.MatchString(url) {
 		return nil, errors.New("it has an @ after its host; in a password, write @ as %40 and / as %2F")
 	}
+	if atInOptions.MatchString(url) {
+		return nil, errors.New("it has a ? before an @; put a / before the ? that starts the options, or write ? in a password as %3F")
+	}
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		return nil, withoutURL(err)
+	}
+	if c := config.ConnConfig; strings.Contains(strings.ToLower(c.Host+c.Database), "password=") {
+		return nil, errors.New("its host or database holds a password; options come after a ?, with & between them")
 	}
 	return config, applyOptions(&config.ConnConfig.Config, url)
 }
