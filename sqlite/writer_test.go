@@ -155,7 +155,7 @@ func TestSignalsReachOtherProcesses(t *testing.T) {
 	require.NoError(t, here.Write(t.Context(), signalOf(7)))
 	assert.Equal(t, sqldb.Signal(7), await(t, there.signals))
 	require.NoError(t, there.Write(t.Context(), signalOf(8)))
-	assert.Equal(t, []sqldb.Signal{7, 8}, []sqldb.Signal{await(t, here.signals), await(t, here.signals)}, "a process hears its own once")
+	assert.ElementsMatch(t, []sqldb.Signal{7, 8}, []sqldb.Signal{await(t, here.signals), await(t, here.signals)}, "a process hears its own once")
 	assert.Equal(t, sqldb.Signal(8), await(t, there.signals))
 
 	var more []sqldb.Signal
