@@ -31,6 +31,7 @@ var (
 		set("lock_timeout", lockLimit.Milliseconds()), set("idle_in_transaction_session_timeout", idleLimit.Milliseconds()),
 		// The other values all wait for the disk, and say how long to wait for replicas.
 		"CASE current_setting('synchronous_commit') WHEN 'off' THEN " + set("synchronous_commit", "on") + " END",
+		set("client_min_messages", "warning"), // only a warning says that a commit has not waited for them
 		"CASE WHEN $1 <> '' THEN set_config('search_path', $1, true) END",
 	}
 	olderSettings = sqldb.NewQuery("SELECT " + strings.Join(commonSettings, ", "))

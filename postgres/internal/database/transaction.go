@@ -11,6 +11,7 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
+	"github.com/anymq/anymq/postgres/internal/pool"
 )
 
 var (
@@ -22,6 +23,8 @@ var (
 	lockShared = sqldb.NewQuery("SELECT pg_advisory_xact_lock_shared($1)")
 
 	allBinary = []int16{pgx.BinaryFormatCode}
+
+	errUnreplicated = errors.New("the commit's wait for a synchronous replica was cancelled")
 )
 
 // transaction is a [sqldb.Tx] on a borrowed connection.
@@ -70,6 +73,10 @@ func (t *transaction) send(ctx context.Context, statements []sqldb.Statement, la
 
 	done, scanErr, err := s.run(ctx, t.conn, steps)
 	switch {
+	case err == nil && last && !t.readOnly && (pool.TakeUnreplicated(t.conn) || ctx.Err() != nil):
+		// A commit that is cancelled while it waits for a replica succeeds, though a failover would
+		// lose it. An application's pool may send such a cancel when the context ends.
+		return t.fail(ctx, errUnreplicated, api.ErrUnknownOutcome)
 	case err == nil:
 		t.committed = last
 		return scanErr

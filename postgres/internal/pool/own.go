@@ -30,6 +30,7 @@ func New(config *pgxpool.Config) (Pool, error) {
 	p.open, p.closeAll = context.WithCancel(context.Background())
 	p.present, p.closePresent = context.WithCancel(p.open)
 
+	config.ConnConfig.OnNotice = noteUnreplicated
 	dial := config.ConnConfig.DialFunc
 	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		p.mu.Lock()
