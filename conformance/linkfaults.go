@@ -280,8 +280,7 @@ func aTransactionDoesNotOutliveItsConnection(f *fixture) {
 		return err
 	})
 	require.NoError(f, simple.Close(f.ctx))
-	// In a SQL database a lease is a row, and nothing of a transaction reaches the server before its commit.
-	if f.caps.Atomic && !f.caps.Join {
+	if f.caps.Atomic {
 		require.Error(f, err, "the transaction went on over a new connection")
 		f.expectNothing(shipping, f.moment())
 	}

@@ -49,6 +49,9 @@ func (c *client) Dialect() *sqldb.Dialect { return dialect }
 
 func (c *client) Poll() time.Duration { return sqldb.MaxPoll }
 
+// Reconnects counts from the loss, since calls work again before the file's return is noticed.
+func (c *client) Reconnects() int { return int(c.file.signals.losses.Load()) }
+
 func (c *client) Listen(heard func(sqldb.Signal)) {
 	c.heard = heard
 	c.file.signals.add(c)

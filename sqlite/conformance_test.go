@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,7 +33,7 @@ func TestConformance(t *testing.T) {
 			r := newRoute(t, folder)
 			return conformance.Link{
 				URL:   urlOf(r.path),
-				Cut:   func() { assert.NoError(t, r.unmount()); r.resume() },
+				Cut:   func() { assert.NoError(t, r.unmount()); r.resume(); r.awaitLoss() },
 				Heal:  func() { assert.NoError(t, r.mount()); r.resume() },
 				Stall: r.stall, Blackhole: r.stall,
 				Connections: func() (made, open int) {
@@ -98,6 +99,13 @@ func (r *route) resume() {
 		r.stalled.readers.slots.Release(maxReaders)
 		r.stalled.writer.turn.Release(1)
 		r.stalled = nil
+	}
+}
+
+// awaitLoss returns when the route's clients know that their file is gone, as they would of a closed socket.
+func (r *route) awaitLoss() {
+	for f := openAt(r.path); f != nil && !f.signals.gone.Load(); f = openAt(r.path) {
+		time.Sleep(shortestWatch)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
@@ -48,6 +49,9 @@ type signals struct {
 	readers *readers
 	// writer is the number with which this process marks its own.
 	writer int64
+	// gone says that the file is not at its path, and losses counts the times that it went.
+	gone   atomic.Bool
+	losses atomic.Int64
 
 	mu        sync.RWMutex
 	listeners map[*client]struct{}
@@ -89,7 +93,6 @@ func (s *signals) tell(heard []sqldb.Signal) {
 // watch tells the clients of other writers' signals, and of the loss and return of the file.
 func (s *signals) watch(ctx context.Context) {
 	var last int64
-	var gone bool
 	pause := longestWatch
 	timer := time.NewTimer(pause)
 	defer timer.Stop()
@@ -105,10 +108,13 @@ func (s *signals) watch(ctx context.Context) {
 			heard, last, err = s.readAfter(c, last)
 			return err
 		})
-		if isGone(err) != gone {
-			if gone = !gone; !gone {
+		if gone := isGone(err); gone != s.gone.Load() {
+			if gone {
+				s.losses.Add(1)
+			} else {
 				heard, err = append(heard, sqldb.Everything), nil
 			}
+			s.gone.Store(gone)
 			s.eachListener(func(c *client) { c.reportFile(err) })
 		}
 		if pause = min(pause+pause/4, longestWatch); len(heard) > 0 {

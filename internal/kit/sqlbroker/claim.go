@@ -217,11 +217,12 @@ func (s *source) giveBack(c *claim, failure error) {
 // handOut gives the claim's rows their receipts.
 func (s *source) handOut(c *claim) []driver.Lease {
 	leases, held := make([]driver.Lease, len(c.rows)), make([]lease, len(c.rows))
+	reconnects := s.broker.db.Reconnects()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range c.rows {
 		s.lastReceipt++
-		leases[i], held[i] = c.rows[i].Lease, lease{id: c.rows[i].id, token: c.token, heldUntil: c.began.Add(c.hold)}
+		leases[i], held[i] = c.rows[i].Lease, lease{id: c.rows[i].id, token: c.token, heldUntil: c.began.Add(c.hold), reconnects: reconnects}
 		leases[i].Receipt, s.leases[s.lastReceipt] = s.lastReceipt, &held[i]
 	}
 	return leases

@@ -17,9 +17,10 @@ import (
 const isHeld = `id {in $1} AND token = $2`
 
 var (
-	errLeaseLost = fmt.Errorf("%w: the message was settled, or its hold ran out", api.ErrLeaseLost)
-	errRowLocked = fmt.Errorf("%w: %w: another transaction has locked the message", api.ErrUnavailable, kit.ErrBusy)
-	errOtherLost = fmt.Errorf("%w: not committed, as another lease of the transaction was lost", api.ErrUnavailable)
+	errLeaseLost   = fmt.Errorf("%w: the message was settled, or its hold ran out", api.ErrLeaseLost)
+	errRowLocked   = fmt.Errorf("%w: %w: another transaction has locked the message", api.ErrUnavailable, kit.ErrBusy)
+	errReconnected = fmt.Errorf("%w: the connection was lost since the message was received, so the transaction is rolled back", api.ErrLeaseLost)
+	errOtherLost   = fmt.Errorf("%w: not committed, as another lease of the transaction was lost", api.ErrUnavailable)
 
 	deleteLeases  = sqldb.NewQuery(`DELETE FROM anymq_messages WHERE ` + isHeld + ` RETURNING id`)
 	releaseLeases = sqldb.NewQuery(`UPDATE anymq_messages SET token = 0, due_at = {now} WHERE ` + isHeld + ` RETURNING id`)
@@ -40,6 +41,8 @@ type lease struct {
 	id, token int64
 	// heldUntil is the time up to which nobody else can have claimed the row.
 	heldUntil time.Time
+	// reconnects is the database's count of them when the lease was handed out.
+	reconnects int
 	// mayBeSettled says that a Settle may have been committed, though it failed.
 	mayBeSettled bool
 	// joined says that an application's transaction may have locked or deleted the row.
@@ -180,6 +183,9 @@ func (s *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []
 	results := kit.NewResults(n)
 	steps := s.steps(len(outcomes), func(i int) driver.Outcome { return outcomes[i] }, &results)
 	steps = s.settleJoined(ctx, steps, outcomes, &results)
+	if len(sends) > 0 {
+		s.loseReconnected(ctx, steps, outcomes, &results)
+	}
 	if len(sends) > 0 && results.Errors() != nil {
 		return failTheRest(results.Errors())
 	}
@@ -201,6 +207,29 @@ func (s *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []
 	}
 	s.finish(steps, outcomes, err, &results)
 	return results.Errors()
+}
+
+// loseReconnected ends the leases from before a lost connection, since a transaction never
+// continues on a new one. A commit whose outcome is unknown must still be found out.
+func (s *source) loseReconnected(ctx context.Context, steps []*step, outcomes []driver.Outcome, results *kit.Results) {
+	reconnects, old := s.broker.db.Reconnects(), map[*lease]bool{}
+	var statements []sqldb.Statement
+	s.eachLease(steps, func(_ int, l *lease, _ bool) {
+		if l.reconnects != reconnects && !l.mayBeSettled {
+			old[l], statements = true, append(statements, holdUnlocked.With([]int64{l.id}, l.token, int64(0)))
+		}
+	})
+	if len(old) == 0 {
+		return
+	}
+	// If this fails, the leases run out.
+	_ = s.broker.write(ctx, append(statements, signal(s.seat.Load().group.id))...)
+	s.eachLease(steps, func(i int, l *lease, _ bool) {
+		if old[l] {
+			results.Set(i, errReconnected)
+			delete(s.leases, outcomes[i].Receipt)
+		}
+	})
 }
 
 // errRolledBack ends a transaction with sends that has lost one of its leases.

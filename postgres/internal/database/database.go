@@ -90,6 +90,9 @@ func (db *DB) Poll() time.Duration {
 	return sqldb.MaxPoll
 }
 
+// Reconnects implements [sqldb.DB].
+func (db *DB) Reconnects() int { return db.link.Reconnects() }
+
 // Pooled reports whether a pooler, such as PgBouncer, stands between the client and the server.
 func (db *DB) Pooled() bool {
 	l, _ := db.link.Now()

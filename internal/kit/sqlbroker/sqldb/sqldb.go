@@ -37,6 +37,8 @@ type DB interface {
 	// Poll is how often a waiting reader looks without a signal. It is short while
 	// signals do not arrive, and at most [MaxPoll].
 	Poll() time.Duration
+	// Reconnects counts the times that the database has been reached again after it was lost.
+	Reconnects() int
 	// Close ends every call, and leaves no goroutine or connection of its own behind,
 	// even when ctx has ended. Later calls give api.ErrClosed.
 	Close(ctx context.Context) error
