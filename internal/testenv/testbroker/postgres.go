@@ -73,10 +73,6 @@ func (b *Broker) configurePostgres(ctx context.Context, opts Options) error {
 	}
 	initdb := exec.CommandContext(ctx, filepath.Join(bin, "initdb"), "--pgdata=data", "--username=postgres", "--pwfile=password",
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
-	if opts.Frugal && testserver.OnPath("micromamba") { // the system's server may be too old for the setting
-		// Tests make thousands of connections, and under the race detector, hashing the password is most of what each costs.
-		initdb.Args = append(initdb.Args, "--set=scram_iterations=1")
-	}
 	initdb.Dir, initdb.Env = n.dir, n.env
 	if err := testserver.DropRoot(initdb); err != nil {
 		return err
