@@ -43,8 +43,6 @@ func harness(t *testing.T, kind testbroker.Kind) conformance.Harness {
 	return h
 }
 
-func slow() bool { return os.Getenv("ANYMQ_TEST_SLOW") == "1" }
-
 // runAttached runs the suite with attached clients on the shared broker. The whole of it takes minutes, so by default
 // it runs the clauses in which an attached backend works in another way: those about routing, attempts, retries, dead
 // letters and a Pull group's start.
@@ -56,7 +54,7 @@ func runAttached(t *testing.T, shared string, attach conformance.Attach) {
 	attached.RawQuery = options.Encode()
 	// RocketMQ brings a foreign group's retries back 2 to 3 s late, and one clause waits for 24 in a row.
 	h := conformance.Harness{URL: attached.String(), Attach: &attach, Timeout: 2 * time.Minute}
-	if slow() {
+	if testserver.Slow() {
 		h.NewLink = conformance.FaultLinks(h.URL)
 		conformance.Run(t, h)
 		return

@@ -10,6 +10,7 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/conformance"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 	_ "github.com/anymq/anymq/rabbit"
 )
 
@@ -28,7 +29,7 @@ func TestRabbitMQAttached(t *testing.T) {
 		amqp.QueueTypeQuorum:  "three times more than MaxDeliveries",
 	} {
 		t.Run(queueType, func(t *testing.T) {
-			if queueType == amqp.QueueTypeQuorum && !slow() {
+			if queueType == amqp.QueueTypeQuorum && !testserver.Slow() {
 				t.Skip("set ANYMQ_TEST_SLOW; the run on classic queues is the quick form")
 			}
 			excused := map[string]string{

@@ -15,7 +15,7 @@ import (
 
 func harness(t *testing.T, at string) conformance.Harness {
 	require.NoError(t, open(t, at, api.Topology{}).Close(t.Context())) // which makes the tables, however long that takes
-	if !slow() {
+	if !testserver.Slow() {
 		at = with(at, "pool_max_conns=2") // the server starts a process for each connection, and the suite opens hundreds of clients
 	}
 	denied := changed(t, at, func(u *url.URL) { u.User = url.UserPassword(u.User.Username(), "not-the-password") })
@@ -44,7 +44,7 @@ func TestConformance(t *testing.T) {
 // By default it runs the clauses that rely most on signals, locks and transactions.
 func TestConformanceThroughPgBouncer(t *testing.T) {
 	h := harness(t, throughPgBouncer(t, freshSchema(t)))
-	if !slow() {
+	if !testserver.Slow() {
 		conformance.RunOnly(t, h, `^Rule(13|25|28)_|^Broadcast/|^Rule27.*/TheSameObjectsWorkAfterACut`)
 		return
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -40,8 +39,6 @@ var (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func slow() bool { return os.Getenv("ANYMQ_TEST_SLOW") == "1" }
 
 func freshName() string { return "anymq_test_" + strings.ToLower(rand.Text()) }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,15 +14,14 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 	"github.com/anymq/anymq/rabbit/internal/consume"
 )
 
 // Messages come in bursts while the members cancel their consumers, because a
 // handler stalls or the member stops. Nothing crashes, and no handler fails.
 func TestNothingIsDeadLetteredUnseenUnderLoad(t *testing.T) {
-	if os.Getenv("ANYMQ_TEST_SLOW") != "1" {
-		t.Skip("set ANYMQ_TEST_SLOW; TestMembersThatStopTogetherSpendNoLastAttempt is the quick form")
-	}
+	testserver.RequireSlow(t)
 	const members, sent, burst = 4, 15_000, 250
 	for _, maxDeliveries := range []int{1, 2} {
 		t.Run(fmt.Sprint("MaxDeliveries ", maxDeliveries), func(t *testing.T) {

@@ -3,7 +3,6 @@ package rabbit
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/anymq/anymq/conformance/faultlink"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 	"github.com/anymq/anymq/rabbit/internal/consume"
 	"github.com/anymq/anymq/rabbit/internal/link"
 )
@@ -46,7 +46,7 @@ func (r *rig) applicationAt(url string) *anymq.Client {
 
 func TestOnePushOverManyGroupsSharesConnections(t *testing.T) {
 	groups := make([]api.Group, 8)
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
+	if testserver.Slow() {
 		groups = make([]api.Group, 200)
 	}
 	for i := range groups {

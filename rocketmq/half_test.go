@@ -2,7 +2,6 @@ package rocketmq
 
 import (
 	"context"
-	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
@@ -73,9 +73,7 @@ func TestACheckBackAboutACommittedMessageDropsItUnlessTheBrokerRestarted(t *test
 
 // The broker stores a half message anew at each check-back, and the sender's commit does not end that copy.
 func TestACommitThatACheckBackCrossesDeliversOnce(t *testing.T) {
-	if os.Getenv("ANYMQ_TEST_SLOW") != "1" {
-		t.Skip("ANYMQ_TEST_SLOW is not 1")
-	}
+	testserver.RequireSlow(t)
 	f := shared(t)
 	f.topic("t", 1)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/testenv/testchild"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 func init() { children["worker"] = sendAndHandle }
@@ -53,7 +53,7 @@ func sendAndHandle(ctx context.Context, path string) error {
 func TestProcessesShareAFileFairlyAndLoseNothingWhenKilled(t *testing.T) {
 	t.Parallel()
 	kills := 3
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
+	if testserver.Slow() {
 		kills = 100
 	}
 	path := newPath(t)

@@ -18,6 +18,7 @@ import (
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/testenv/testchild"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 	"github.com/anymq/anymq/sqlmq"
 )
 
@@ -56,7 +57,7 @@ func childMain(encoded string) {
 func TestEffectsHappenExactlyOnceThroughKills(t *testing.T) {
 	onBoth(t, func(t *testing.T, f *fixture) {
 		kills := 2
-		if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
+		if testserver.Slow() {
 			kills = 40
 		}
 		ids := numbers(3 * callsPerLife * kills)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -19,6 +18,7 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 const (
@@ -307,16 +307,14 @@ func TestALiveSystemMovesThoughTheMoverIsKilled(t *testing.T) {
 func TestALiveSystemMovesBetweenSQLiteAndPostgreSQL(t *testing.T) {
 	t.Parallel()
 	kills := 0
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" { // each means a wait for the mover's membership and leases to run out
+	if testserver.Slow() { // each means a wait for the mover's membership and leases to run out
 		kills = 1
 	}
 	thereAndBack(t, sqlite, testbroker.Postgres, 400, kills, 10*time.Minute)
 }
 
 func TestAHundredThousandMessagesMoveThereAndBack(t *testing.T) {
-	if os.Getenv("ANYMQ_TEST_SLOW") != "1" {
-		t.Skip("set ANYMQ_TEST_SLOW; the tests of a live system are the quick form")
-	}
+	testserver.RequireSlow(t)
 	for _, kills := range []int{3, 0} {
 		t.Run(fmt.Sprint(kills, " kills each way"), func(t *testing.T) {
 			thereAndBack(t, testbroker.Rabbit, testbroker.RocketMQ, 100_000, kills, 40*time.Minute)

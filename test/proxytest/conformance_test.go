@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -16,13 +15,8 @@ import (
 	"github.com/anymq/anymq/conformance"
 	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
-
-func skipUnlessSlow(t *testing.T) {
-	if os.Getenv("ANYMQ_TEST_SLOW") != "1" {
-		t.Skip("ANYMQ_TEST_SLOW is not 1")
-	}
-}
 
 // usualClauses take each of the backend's paths at least once. The whole suite costs the proxy minutes of processor time.
 var usualClauses = []string{
@@ -46,7 +40,7 @@ func TestSuiteInPart(t *testing.T) {
 
 // This run also kills the proxy together with its broker, and is refused a password.
 func TestWholeSuite(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	private := testbroker.Start(t, testbroker.RocketMQProxy, &testbroker.Options{ACL: true})
 	h := harness(t, private.URL(), private.DirectURL())
@@ -62,7 +56,7 @@ func TestWholeSuite(t *testing.T) {
 }
 
 func TestWholeSuiteOnThePortForGRPCAlone(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	h := harness(t, testbroker.GRPCOnly(t, sharedProxy(t)), testbroker.URL(t, testbroker.RocketMQ))
 	h.Attach.Excused["AnAttachedClientCreatesNothing"] = "cannot tell a missing group from one that the broker creates"

@@ -14,6 +14,7 @@ import (
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/conformance/faultlink"
 	"github.com/anymq/anymq/internal/testenv/testbroker"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 // The subtests share one private proxy in front of the shared broker, since a proxy is slow to start.
@@ -89,7 +90,7 @@ func TestAClientMovesToTheNextAddress(t *testing.T) {
 
 // The proxy hangs up on a client that pings, and drops the settings of one that sends no heartbeat for two minutes.
 func TestAnIdleClientStaysConnected(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	s := newSite(t, billingOf(api.TopicNormal, false))
 	link := faultlink.Start(t, sharedProxy(t))

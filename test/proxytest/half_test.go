@@ -10,6 +10,7 @@ import (
 
 	"github.com/anymq/anymq"
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 func TestHalfMessagesNeedATopicOfTheirType(t *testing.T) {
@@ -27,7 +28,7 @@ func TestHalfMessagesNeedATopicOfTheirType(t *testing.T) {
 // The proxy asks any producer of the topic. One that answered for another service would not
 // find the transaction in its own database, and so drop the message.
 func TestAnotherServicesCheckBackIsLeftUnanswered(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	url := sharedProxy(t)
 	t.Parallel()
 	s := newSite(t, billingOf(api.TopicTransaction, false))

@@ -2,7 +2,6 @@ package sqltest_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -33,9 +32,7 @@ func TestWaitingListsTheBacklogInOrder(t *testing.T) {
 }
 
 func TestTheCommandOpensEachDatabase(t *testing.T) {
-	if os.Getenv("ANYMQ_TEST_SLOW") != "1" {
-		t.Skip("it builds the command; set ANYMQ_TEST_SLOW=1")
-	}
+	testserver.RequireSlow(t)
 	command := filepath.Join(t.TempDir(), "anymq")
 	_, err := testserver.Run(exec.CommandContext(t.Context(), "go", "build", "-o", command, "../../cmd/anymq"))
 	require.NoError(t, err)

@@ -37,7 +37,7 @@ const (
 
 // Kinds lists the kinds to test. MySQL is among them only in `make matrix`.
 func Kinds() []Kind {
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
+	if testserver.Slow() {
 		return []Kind{SQLite, PostgreSQL, MariaDB, MySQL}
 	}
 	return []Kind{SQLite, PostgreSQL, MariaDB}

@@ -7,10 +7,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 func TestRabbitKeepsItsOptionsAndDataOverAKill(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	b := Start(t, Rabbit, &Options{ClientCerts: true, Settings: map[string]string{"channel_max": "32"}})
 	_, err := b.Ctl("add_vhost", "kept")
@@ -31,7 +33,7 @@ func TestRabbitKeepsItsOptionsAndDataOverAKill(t *testing.T) {
 }
 
 func TestRabbitClusterHealsAfterKills(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	b := Start(t, Rabbit, &Options{Cluster: true, TLS: true})
 	nodes := b.Nodes()

@@ -10,12 +10,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 const getBrokerConfig = 26
 
 func TestRocketMQKeepsItsOptionsOverAKill(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	b := Start(t, RocketMQ, &Options{ClientCerts: true, ACL: true, Settings: map[string]string{"maxMessageSize": "4096"}})
 	broker, config := b.Nodes()[0], b.TLSConfig()
@@ -38,7 +40,7 @@ func TestRocketMQKeepsItsOptionsOverAKill(t *testing.T) {
 }
 
 func TestRocketMQClusterHealsAfterKills(t *testing.T) {
-	skipUnlessSlow(t)
+	testserver.RequireSlow(t)
 	t.Parallel()
 	b := Start(t, RocketMQ, &Options{Cluster: true, TLS: true})
 	nameServers, brokers, config := b.NameServers(), b.Nodes(), withoutCertificate(b)

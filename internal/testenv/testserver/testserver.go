@@ -26,3 +26,14 @@ func SkipOutsideCI(t testing.TB, product, reason string) {
 	}
 	t.Skipf("skipping %s: %s; `make test` runs it", product, reason)
 }
+
+// Slow reports whether tests should take their long forms, for which CI has no time.
+func Slow() bool { return os.Getenv("ANYMQ_TEST_SLOW") == "1" }
+
+// RequireSlow skips the test unless [Slow].
+func RequireSlow(t testing.TB) {
+	t.Helper()
+	if !Slow() {
+		t.Skip("ANYMQ_TEST_SLOW is not 1; `make matrix` sets it")
+	}
+}

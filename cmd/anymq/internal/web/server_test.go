@@ -3,7 +3,6 @@ package web_test
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/cmd/anymq/internal/web"
+	"github.com/anymq/anymq/internal/testenv/testserver"
 )
 
 const letters = "/api/groups/billing/dead-letters"
@@ -142,7 +142,7 @@ func TestLargeAndBinaryBodiesAreCutAndMarked(t *testing.T) {
 func TestViewersAddNoLoadOnTheBroker(t *testing.T) {
 	t.Parallel()
 	groups, dead := 20, 400
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" {
+	if testserver.Slow() {
 		groups, dead = 200, 20_000
 	}
 	s := newSite(t)

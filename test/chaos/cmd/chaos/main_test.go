@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"testing"
 
@@ -21,7 +20,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // TestShortRun is `make chaos SHORT=1`, and leaves out the proxy unless the slow tests are asked for.
 func TestShortRun(t *testing.T) {
 	sizes := map[testbroker.Kind]chaos.Config{testbroker.Rabbit: short, testbroker.RocketMQ: short}
-	if os.Getenv("ANYMQ_TEST_SLOW") == "1" && testbroker.CanProxy("rocketmq://") {
+	if testserver.Slow() && testbroker.CanProxy("rocketmq://") {
 		sizes[testbroker.RocketMQProxy] = shortProxied
 	}
 	for kind, size := range sizes {
