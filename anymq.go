@@ -1,14 +1,19 @@
 // Package anymq is one API for sending and consuming messages, with the same
-// behaviour on RabbitMQ, RocketMQ and in memory. Changing the broker means
-// changing a URL.
+// behaviour on RabbitMQ, RocketMQ, PostgreSQL, SQLite and in memory. Changing
+// the broker means changing a URL.
 //
 // Import each backend that the program may use, as with database/sql:
 //
 //	import (
-//		_ "github.com/anymq/anymq/memory"   // mem://
-//		_ "github.com/anymq/anymq/rabbit"   // amqp:// amqps://
-//		_ "github.com/anymq/anymq/rocketmq" // rocketmq:// rocketmqs://
+//		_ "github.com/anymq/anymq/memory"         // mem://
+//		_ "github.com/anymq/anymq/postgres"       // postgres:// postgresql://
+//		_ "github.com/anymq/anymq/rabbit"         // amqp:// amqps://
+//		_ "github.com/anymq/anymq/rocketmq"       // rocketmq:// rocketmqs://
+//		_ "github.com/anymq/anymq/rocketmq/proxy" // rocketmq+grpc:// rocketmqs+grpc://
+//		_ "github.com/anymq/anymq/sqlite"         // sqlite:
 //	)
+//
+// The backends postgres, sqlite and rocketmq/proxy are modules of their own.
 //
 // Messages, options, errors and the consumers' interfaces are in package
 // [github.com/anymq/anymq/api].
@@ -35,8 +40,9 @@ const dialTimeout = 15 * time.Second
 // nil. Once open, the client reconnects by itself.
 //
 // The URL is scheme://user:password@host:port,host:port/path?option=value.
-// Every backend takes the options namespace, name and attach; with TLS also
-// tls_ca, tls_cert, tls_key and tls_server_name.
+// Its options are namespace, name and attach; with TLS also tls_ca, tls_cert,
+// tls_key and tls_server_name. PostgreSQL and SQLite have URLs of their own
+// form, and of these options take only namespace and name.
 func Open(ctx context.Context, url string, opts *Options) (*Client, error) {
 	cfg, err := driver.ParseURL(url)
 	if err != nil {

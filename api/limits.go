@@ -2,9 +2,9 @@ package api
 
 import "time"
 
-// The limits are the same on every bundled backend and are checked before the wire,
-// so what works in memory works in production. Another backend may tighten those
-// of [Limits].
+// The limits are checked before the wire, so what works in memory works in
+// production. A backend may tighten those of [Limits]; of the bundled ones, only
+// that for RocketMQ's proxy does.
 const (
 	// MaxNameBytes bounds topic, group and tag names, which are made of ASCII
 	// letters, digits, '.', '-' and '_'.

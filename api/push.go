@@ -103,7 +103,7 @@ type PushOptions struct {
 	Transacted bool
 	// Atomic implies Transacted, and makes the commit all or nothing if the
 	// client crashes. It is [errors.ErrUnsupported] unless [Capabilities]
-	// allows it. Only the memory backend does.
+	// allows it. The memory, PostgreSQL and SQLite backends do.
 	Atomic bool
 	// CommitOn lists errors, matched with [errors.Is], for which a transacted
 	// handler commits anyway.

@@ -80,6 +80,6 @@ type SimpleOptions struct {
 	Retry Retry
 	// Atomic makes a transaction that acks this consumer's messages all or
 	// nothing if the client crashes. It is [errors.ErrUnsupported] unless
-	// [Capabilities] allows it. Only the memory backend does.
+	// [Capabilities] allows it. The memory, PostgreSQL and SQLite backends do.
 	Atomic bool
 }

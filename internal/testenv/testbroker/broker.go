@@ -45,7 +45,7 @@ type Options struct {
 	// QuickDeadLetterRetry has RabbitMQ repeat interrupted dead-lettering after 5 s, and not after 3 minutes. It is
 	// for tests that kill the broker while messages wait out a delay; see [Options.DeadLetterRetry].
 	QuickDeadLetterRetry bool
-	// Frugal trades RocketMQ's peak speed for less processor time, and has PostgreSQL hash passwords cheaply. [Start] sets it.
+	// Frugal trades RocketMQ's peak speed for less processor time. [Start] sets it.
 	Frugal bool
 }
 
