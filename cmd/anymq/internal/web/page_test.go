@@ -1,6 +1,7 @@
 package web_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -25,9 +26,11 @@ func fits(t *testing.T, page *testbrowser.Page, name string) {
 		width, height int
 	}{{"narrow", 390, 1100}, {"wide", 1280, 860}} {
 		page.Resize(size.width, size.height, size.name == "narrow")
+		// The topology is drawn anew a moment later, and a click aimed before that would miss.
+		page.AwaitTrue(fmt.Sprint("innerWidth === ", size.width,
+			" && [...document.querySelectorAll('svg.topology')].every((s) => Number(s.getAttribute('width')) === s.parentNode.clientWidth)"))
 		page.AwaitTrue("document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll('.card')].every((c) => c.scrollWidth <= c.clientWidth)")
 		if dir := os.Getenv("ANYMQ_TEST_SCREENSHOTS"); dir != "" {
-			time.Sleep(time.Second) // for the topology to follow the window
 			page.Screenshot(filepath.Join(dir, name+"-"+size.name+".png"))
 		}
 	}
