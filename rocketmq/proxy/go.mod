@@ -3,7 +3,7 @@ module github.com/anymq/anymq/rocketmq/proxy
 go 1.26.0
 
 require (
-	github.com/anymq/anymq v0.0.0-20261229191359-de0b00dc7d2d
+	github.com/anymq/anymq v0.0.0-20261229203915-310df2f21c9e
 	google.golang.org/grpc v1.84.0
 	google.golang.org/protobuf v1.36.12
 )
