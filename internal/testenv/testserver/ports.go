@@ -56,6 +56,7 @@ func CheckFree(port int) error {
 	if err != nil {
 		return fmt.Errorf("port %d is taken: %w", port, err)
 	}
+	stopListening(l)
 	return l.Close()
 }
 

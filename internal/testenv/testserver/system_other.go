@@ -5,6 +5,7 @@ package testserver
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os/exec"
 )
 
@@ -14,3 +15,5 @@ func joinProcessGroup(*exec.Cmd, int) error { return errSystem }
 
 // DropRoot is not supported here.
 func DropRoot(*exec.Cmd) error { return errSystem }
+
+func stopListening(net.Listener) {}

@@ -4,6 +4,7 @@ package testserver
 
 import (
 	"errors"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,4 +32,12 @@ func DropRoot(cmd *exec.Cmd) error {
 		err = errors.Join(err, os.Lchown(filepath.Join(cmd.Dir, entry.Name()), nobody, nobody))
 	}
 	return errors.Join(err, os.Chown(cmd.Dir, nobody, nobody))
+}
+
+// stopListening frees a port in every process. One that was being started as the listener opened has a copy of it
+// until its program is loaded, so closing ours is not enough.
+func stopListening(l net.Listener) {
+	if raw, err := l.(*net.TCPListener).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_RDWR) })
+	}
 }
