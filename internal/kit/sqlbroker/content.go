@@ -83,12 +83,16 @@ func (r *rows) texts(texts ...string) {
 
 func (r *rows) blobs(blobs ...[]byte) {
 	for _, blob := range blobs {
-		if blob == nil {
-			blob = []byte{}
-		}
 		c := r.column()
-		c.Blobs = append(c.Blobs, blob)
+		c.Blobs = append(c.Blobs, notNull(blob))
 	}
+}
+
+func notNull(blob []byte) []byte {
+	if blob == nil {
+		return []byte{}
+	}
+	return blob
 }
 
 // content starts a row of [withContent].

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
@@ -215,15 +214,15 @@ func (b *broker) differences(from, to *topology) (statements []sqldb.Statement, 
 		}
 	}
 	for name, g := range to.groups {
-		if have := from.groups[name]; have == nil || have != g && !slices.EqualFunc(have.Subscriptions, g.Subscriptions, sameSubscription) {
+		if have := from.groups[name]; have == nil || have != g && !sameSubscriptions(have, g) {
 			statements = append(statements, upsertGroup.With(g.id, b.namespace, name, g.kind(), encodeSubscriptions(g.Subscriptions)))
 		}
 	}
 	return statements, removed
 }
 
-func sameSubscription(a, b api.Subscription) bool {
-	return a.Topic == b.Topic && slices.Equal(a.Tags, b.Tags)
+func sameSubscriptions(a, b *group) bool {
+	return driver.View{Subscriptions: a.Subscriptions}.Equal(driver.View{Subscriptions: b.Subscriptions})
 }
 
 func encodeSubscriptions(subs []api.Subscription) string {

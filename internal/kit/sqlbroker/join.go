@@ -123,13 +123,6 @@ func (b *broker) insertIn(ctx context.Context, tx api.Execer, ms []driver.Outgoi
 	return fmt.Errorf("%w: %q", api.ErrUnknownTopic, ms[0].Topic), b.checkIdentity(ctx, tx)
 }
 
-func notNull(blob []byte) []byte {
-	if blob == nil {
-		return []byte{}
-	}
-	return blob
-}
-
 // awaitCommit sees that this client routes the transaction's messages soon after its commit.
 // If the client is gone by then, another finds them at its next poll.
 func (b *broker) awaitCommit(tx api.Execer) {

@@ -98,7 +98,7 @@ func (l *log) readQueue(ctx context.Context, q api.Queue, more func(queueKey) sq
 		if err != nil {
 			return nil, err
 		}
-		k, in = queueKey{of.id, label(q)}, bounds{}
+		k, in = queueKey{of.id, q.String()}, bounds{}
 		statements := []sqldb.Statement{selectBounds.With(k.owner, k.label).Into(&in.first, &in.end)}
 		if more != nil {
 			statements = append(statements, more(k))

@@ -50,7 +50,7 @@ func (l *log) Commit(ctx context.Context, offsets api.Offsets) error {
 			if of, refusals[i] = t.logOf(q); refusals[i] != nil {
 				continue
 			}
-			args := []any{b.namespace, t.version, l.group.id, of.id, label(q), offsets[q]}
+			args := []any{b.namespace, t.version, l.group.id, of.id, q.String(), offsets[q]}
 			if l.member == nil {
 				statements = append(statements, upsertOffset.With(args...))
 				continue
@@ -94,7 +94,7 @@ func (l *log) Start(ctx context.Context, decide func(context.Context) (api.Offse
 		statements := []sqldb.Statement{signal(l.group.id)}
 		for _, q := range inOrder(offsets) {
 			if of, err := t.logOf(q); err == nil {
-				statements = append(statements, upsertOffset.With(b.namespace, t.version, l.group.id, of.id, label(q), offsets[q]))
+				statements = append(statements, upsertOffset.With(b.namespace, t.version, l.group.id, of.id, q.String(), offsets[q]))
 			}
 		}
 		return tx.Do(ctx, statements...)

@@ -161,9 +161,9 @@ func (l *log) exchanges(s *survey, held []api.Queue) (statements []sqldb.Stateme
 		switch owner, of := s.owners[q], s.topics[q.Topic].id; {
 		case kit.HasQueue(held, q):
 		case !kit.HasQueue(planned, q):
-			statements = append(statements, freeQueue.With(l.group.id, of, label(q), me))
+			statements = append(statements, freeQueue.With(l.group.id, of, q.String(), me))
 		case s.rank(owner) < 0:
-			statements = append(statements, takeQueue.With(l.broker.namespace, s.version, l.group.id, of, label(q), me, owner))
+			statements = append(statements, takeQueue.With(l.broker.namespace, s.version, l.group.id, of, q.String(), me, owner))
 		}
 	}
 	return statements

@@ -132,9 +132,7 @@ func (t *topic) queues() []api.Queue {
 	return queues
 }
 
-// label is a queue as the column queue holds it. No topic has a slash in its name.
-func label(q api.Queue) string { return q.Topic + "/" + q.ID }
-
+// labelled reads the column queue, which holds [api.Queue.String]. No topic has a slash in its name.
 func labelled(label string) api.Queue {
 	topic, id, _ := strings.Cut(label, "/")
 	return api.Queue{Topic: topic, ID: id}

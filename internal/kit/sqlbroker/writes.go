@@ -157,7 +157,7 @@ func (w *writes) toDeadLetters(g *group, m *driver.Moved) {
 
 func (w *writes) place(owner int64, p placed) queueKey {
 	if p.encoded.queue == "" {
-		p.encoded.queue = label(w.queueOf(&p.Message))
+		p.encoded.queue = w.queueOf(&p.Message).String()
 	}
 	p.queue = queueKey{owner, p.encoded.queue}
 	if w.taken == nil {

@@ -37,7 +37,7 @@ type DB interface {
 	// Poll is how often a waiting reader looks without a signal. It is short while
 	// signals do not arrive, and at most [MaxPoll].
 	Poll() time.Duration
-	// Reconnects counts the times that the database has been reached again after it was lost.
+	// Reconnects rises each time that the database is lost, at the latest when it is reached again.
 	Reconnects() int
 	// Close ends every call, and leaves no goroutine or connection of its own behind,
 	// even when ctx has ended. Later calls give api.ErrClosed.
