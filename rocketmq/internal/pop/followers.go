@@ -14,14 +14,13 @@ type followers struct {
 	format.Followers
 	// end is the commit-log offset of the last of them.
 	end int64
-	// unread says that the notes are wanted and not yet read. Only runs of several messages
-	// lead to such notes, so a consumer that has met none skips the request.
-	unread bool
+	// known is false until the notes have been read, or are sure to say nothing of this run.
+	known bool
 }
 
 // read looks the notes up once, for a run that starts with first.
 func (f *followers) read(ctx context.Context, p *poller, first *transport.Message) error {
-	if !f.unread {
+	if f.known {
 		return nil
 	}
 	q := p.queue(first.Queue)
@@ -38,15 +37,15 @@ func (f *followers) read(ctx context.Context, p *poller, first *transport.Messag
 			f.Followers, f.end = note, end
 		}
 	}
-	f.unread = false
+	f.known = true
 	return nil
 }
 
 // after returns the notes for a run of which rest stays in its queue, or nil if the
 // stored ones say as much.
 func (f followers) after(rest []*lease) *followers {
-	known := f.Behind(rest[0].handle.Offset)
-	next := followers{Followers: known, end: max(f.end, rest[len(rest)-1].logOffset)}
+	stored := f.Behind(rest[0].handle.Offset)
+	next := followers{Followers: stored, end: max(f.end, rest[len(rest)-1].logOffset)}
 	for _, l := range rest[1:] {
 		switch {
 		case l.outcome == nil || l.outcome.Verb == driver.Release:
@@ -56,7 +55,7 @@ func (f followers) after(rest []*lease) *followers {
 			next.MarkDone(l.handle.Offset)
 		}
 	}
-	if next.Followers == known {
+	if next.Followers == stored {
 		return nil
 	}
 	return &next

@@ -29,12 +29,11 @@ func (p *poller) inLostRun(ctx context.Context, l *lease, noted *followers) (boo
 	if err != nil || end <= 0 || l.logOffset > end {
 		return false, err
 	}
-	p.readsNotes.Store(true)
 	if l.logOffset == end || noted.Retried(offset) {
 		return true, nil
 	}
 	// The end keeps the note from the messages that lay beyond the run.
-	lost := followers{Followers: noted.Behind(offset), end: max(noted.end, end)}
+	lost := followers{Followers: noted.Behind(offset), end: max(noted.end, end), known: true}
 	lost.MarkRetried(offset + transport.MaxPop - 1)
 	if err := lost.write(ctx, p, q); kit.IsTemporary(err) {
 		return false, err

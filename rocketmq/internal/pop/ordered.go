@@ -68,7 +68,6 @@ func (p *poller) countAttempts(ctx context.Context, head *lease, arrivals []arri
 		}
 		head.Attempt, head.Orphaned = format.Redelivered(note, head.handle.Offset, head.redeliveries, max(arrivals[0].Attempt, 1))
 	}
-	noted.unread = noted.unread || head.Orphaned
 	if err := noted.read(ctx, p, arrivals[0].Message); err != nil {
 		return err
 	}

@@ -123,3 +123,24 @@ func TestARunThatWasGivenBackIsNotLostWithALaterHead(t *testing.T) {
 		f.fetchRun(3, "2/1 3/1")
 	})
 }
+
+func TestAMemberThatTakesSingleMessagesHeedsTheNotesOfAnothersRun(t *testing.T) {
+	run(t, ordered, func(t *testing.T, f fixture) {
+		f.Store("t", "stays", "retried", "acked", "released")
+		f.settle(f.fetch(4), retry, retry, ack, release)
+		for _, want := range []string{"stays/2", "retried/2", "released/1"} {
+			other := join(t, f.Client, f.group)
+			other.settle(other.fetchRun(1, want), ack)
+		}
+	})
+}
+
+func TestAMemberThatJoinsAfterALostRunsHeadCountsItsFollowers(t *testing.T) {
+	run(t, ordered, func(t *testing.T, f fixture) {
+		f.Store("t", "head", "follower")
+		f.fetch(2)
+		time.Sleep(2 * hold)
+		f.settle(f.fetchRun(1, "head/2!"), ack)
+		join(t, f.Client, f.group).fetchRun(1, "follower/2!")
+	})
+}

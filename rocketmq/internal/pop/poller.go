@@ -45,9 +45,7 @@ type poller struct {
 	recordReadAfter atomic.Int64
 	// dropped counts the messages in a row that were not for the application.
 	dropped atomic.Int32
-	// readsNotes says that the poller has asked for runs, or has met a lost one.
-	readsNotes atomic.Bool
-	listing    listing
+	listing listing
 
 	// The rest is guarded by source.mu.
 	queues int
@@ -132,13 +130,13 @@ func (s *source) longPoll(p *poller) {
 func (s *source) startPop(p *poller, d *demand, limit int, wait time.Duration) {
 	p.asked, p.pops, d.asked = p.asked+limit, p.pops+1, d.asked+limit
 	req := transport.PopRequest{GroupTopic: p.from, Queue: transport.AnyQueue, Limit: limit, Invisible: withSlack(d.Hold) + wait, Wait: wait}
-	t, batches := p.nextTurn(), d.Run > 1
-	s.work(func() { s.popFor(d, p, req, t, batches) })
+	t := p.nextTurn()
+	s.work(func() { s.popFor(d, p, req, t) })
 }
 
 // popFor makes one POP, and gives its leases to the demand.
-func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, t *turn, batches bool) {
-	ls, result, err := s.pop(p, req, t, batches)
+func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, t *turn) {
+	ls, result, err := s.pop(p, req, t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.asked, p.pops, d.asked = p.asked-req.Limit, p.pops-1, d.asked-req.Limit
@@ -161,7 +159,7 @@ func (s *source) popFor(d *demand, p *poller, req transport.PopRequest, t *turn,
 	} else if req.Wait == 0 || err != nil {
 		s.missed(p, err)
 	}
-	if s.ordered && batches && len(ls) > 0 && result.Rest > 0 {
+	if s.ordered && d.Run > 1 && len(ls) > 0 && result.Rest > 0 {
 		ls[0].run.takeTurn(t)
 	}
 	if d.cancelled {

@@ -24,12 +24,9 @@ type arrival struct {
 
 // pop takes messages, settles those that are not for the application, and
 // returns the others.
-func (s *source) pop(p *poller, req transport.PopRequest, t *turn, batches bool) ([]*lease, transport.Popped, error) {
+func (s *source) pop(p *poller, req transport.PopRequest, t *turn) ([]*lease, transport.Popped, error) {
 	ctx, deadline := s.tasks.Context(), time.Now().Add(req.Invisible)
-	if batches {
-		p.readsNotes.Store(true)
-	}
-	noted := followers{unread: p.readsNotes.Load()}
+	var noted followers
 	var popped transport.Popped
 	var err error
 	if s.ordered {

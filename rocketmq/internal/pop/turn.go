@@ -64,7 +64,7 @@ func (p *poller) popInTurn(ctx context.Context, req transport.PopRequest, t *tur
 	}
 	first := &whole.Messages[0]
 	if first.Offset == t.next && first.Redeliveries == 0 {
-		noted.unread = false
+		noted.known = true
 	}
 	if len(whole.Messages) == 1 || !p.goesAlone(ctx, first, noted) {
 		return whole, nil
