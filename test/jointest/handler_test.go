@@ -110,6 +110,38 @@ func TestAnOrderedBatchCommitsInOrderAroundItsFailures(t *testing.T) {
 	})
 }
 
+func TestAnOpenAckBehindALostHeadHoldsBackOnlyItsOwnQueue(t *testing.T) {
+	f := newFixture(t, sqlmq.PostgreSQL)
+	f.send(f, "ordered", "head", "behind")
+	batches, thawed := make(chan []*api.Delivery, 1), make(chan struct{})
+	frozen := f.PushBatch(api.PushOptions{Group: "ordered", Lease: time.Hour}, func(_ context.Context, ds []*api.Delivery) error {
+		batches <- ds
+		<-thawed
+		return nil
+	})
+	f.start(frozen)
+	defer close(thawed)
+	run := <-batches
+	require.Len(t, run, 2)
+	frozen.Pause()
+	tx := f.begin(sql.LevelDefault)
+	require.NoError(t, f.Join(tx).Ack(f.ctx, run[1]))
+	f.exec(f.db, "UPDATE anymq_messages SET due_at = 1 WHERE message_id = 'head'")
+
+	require.NoError(t, f.Declare(f.ctx, api.Topology{Groups: []api.Group{{Name: "ordered", Ordered: true, Subscriptions: []api.Subscription{{Topic: "in"}}}}}))
+	f.send(f, "in", "elsewhere")
+	rival := f.simple(api.SimpleOptions{Group: "ordered"})
+	require.Equal(t, "elsewhere", f.receive(rival, time.Hour).ID)
+
+	require.NoError(t, tx.Rollback())
+	for _, want := range run {
+		d := f.receive(rival, time.Hour)
+		assert.Equal(t, want.ID, d.ID)
+		assert.Equal(t, 2, d.Attempt)
+		require.NoError(t, rival.Ack(f.ctx, d))
+	}
+}
+
 func TestALostMessageDoesNotTakeItsBatchWithIt(t *testing.T) {
 	onBoth(t, func(t *testing.T, f *fixture) {
 		f.send(f, "in", "a", "lost", "b")

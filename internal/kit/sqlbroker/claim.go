@@ -3,6 +3,7 @@ package sqlbroker
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	// claimGrace is how long a Fetch whose context has ended still waits for its claim,
 	// which is cheaper than giving that back.
 	claimGrace = 100 * time.Millisecond
+	// lockedRunPause is how long a queue waits when a transaction has locked part of its lost run.
+	lockedRunPause = 200 * time.Millisecond
 )
 
 const (
@@ -32,6 +35,8 @@ const (
 		ORDER BY m.place LIMIT 1) FROM anymq_queues q WHERE q.owner_id = $1}`
 	// behindHead holds for the places after $6 and before $7 in the queue $5.
 	behindHead = `group_id = $1 AND queue = $5 AND queue <> '' AND place > $6 AND place < $7`
+	// heldBehind holds for the leased rows of the queue $2, in the $4 places after $3.
+	heldBehind = `group_id = $1 AND queue = $2 AND queue <> '' AND place > $3 AND place <= $3 + $4 AND token <> 0`
 )
 
 var (
@@ -44,10 +49,13 @@ var (
 	claimRun = sqldb.NewQuery(leaseRows + `{in SELECT id FROM anymq_messages WHERE ` + behindHead + ` AND place < COALESCE(
 		(SELECT MIN(place) FROM anymq_messages WHERE ` + behindHead + ` AND (attempt > 1 OR token <> 0 OR due_at > {now})), $7)}` + returningLeased)
 	// The rest of a lost run is lost with its head. Its holder could otherwise ack it, and
-	// the head would then be handled after it.
+	// the head would then be handled after it. It waits for no row, since an application's
+	// open transaction would then hold up all of the group's queues.
 	orphanRun = sqldb.NewQuery(`UPDATE anymq_messages SET token = 0, attempt = attempt + 1, orphaned = 1, due_at = {now}
-		WHERE group_id = $1 AND queue = $2 AND queue <> '' AND place > $3 AND place <= $3 + $4 AND token <> 0`)
-	releaseClaim = newGroupQuery(`UPDATE anymq_messages SET token = 0, due_at = {now} WHERE {of group} AND due_at > {now} AND token = $2`)
+		WHERE id {in SELECT id FROM anymq_messages WHERE ` + heldBehind + ` {skip locked}}`)
+	// It follows orphanRun, and names the head $5 if that has left a row out.
+	selectLockedRun = sqldb.NewQuery(`SELECT CAST($5 AS BIGINT) FROM anymq_messages WHERE ` + heldBehind + ` LIMIT 1`)
+	releaseClaim    = newGroupQuery(`UPDATE anymq_messages SET token = 0, due_at = {now} WHERE {of group} AND due_at > {now} AND token = $2`)
 
 	selectNextDue = sqldb.NewQuery(`SELECT due_at - {now} FROM anymq_messages WHERE group_id = $1 AND queue = ''
 		AND due_at > $2 AND due_at < $3 ORDER BY due_at LIMIT 1`)
@@ -148,13 +156,13 @@ func (s *source) claimRuns(ctx context.Context, tx sqldb.Tx, c *claim, run int) 
 		return err
 	}
 	var statements []sqldb.Statement
-	room := c.limit - len(c.rows)
+	room, locked := c.limit-len(c.rows), map[int64]bool{}
 	for i := range c.rows {
 		head := &c.rows[i]
 		if head.Orphaned {
-			statements = append(statements, orphanRun.With(c.group.id, head.Queue, head.place, int64(api.MaxPrefetch)))
-		}
-		if n := min(run-1, room); n > 0 && head.Attempt == 1 {
+			behind := []any{c.group.id, head.Queue, head.place, int64(api.MaxPrefetch)}
+			statements = append(statements, orphanRun.With(behind...), selectLockedRun.With(append(behind, head.id)...).Each(collect(locked)))
+		} else if n := min(run-1, room); n > 0 && head.Attempt == 1 {
 			statements = append(statements, c.statement(claimRun, head.Queue, head.place, head.place+int64(n)+1))
 			room -= n
 		}
@@ -164,7 +172,11 @@ func (s *source) claimRuns(ctx context.Context, tx sqldb.Tx, c *claim, run int) 
 	}
 	err := tx.Do(ctx, statements...)
 	slices.SortFunc(c.rows, func(a, b claimed) int { return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.place, b.place)) })
-	return err
+	if err != nil || len(locked) == 0 {
+		return err
+	}
+	c.rows = slices.DeleteFunc(c.rows, func(row claimed) bool { return locked[row.id] })
+	return tx.Do(ctx, delayLeases.With(slices.Collect(maps.Keys(locked)), c.token, millis(lockedRunPause), []byte{}, flag(false)))
 }
 
 // running takes the lock that [source.giveBack] waits for.
