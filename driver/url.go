@@ -60,7 +60,7 @@ func ParseURL(raw string) (Config, error) {
 // For any other, what stands before the colon may be a user's name.
 func takesAnyForm(scheme string) bool {
 	backend, err := lookup(scheme)
-	return backend.Parse != nil || err != nil && scheme == "sqlite" // so that the error names the missing import
+	return backend.Parse != nil || err != nil && bundled[scheme] != "" // so that the error names the missing import
 }
 
 // parseByBackend takes the common options out of the URL, and leaves the rest to the backend.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 )
 
 var errNoGroup = fmt.Errorf("%w: a reader with no group has no offsets", api.ErrInvalid)
@@ -209,7 +210,7 @@ func (l *log) view(held []api.Queue) driver.View {
 		}
 	}
 	if l.group != nil {
-		view.Subscriptions = cloneSubscriptions(l.group.spec.Subscriptions)
+		view.Subscriptions = kit.CloneSubscriptions(l.group.spec.Subscriptions)
 		for q := range l.group.queues {
 			view.Queues = append(view.Queues, q.id)
 		}

@@ -41,7 +41,7 @@ func (b *broker) Topology(ctx context.Context) (t api.Topology, err error) {
 	}
 	for _, g := range b.store.groups {
 		spec := g.spec
-		spec.Subscriptions = cloneSubscriptions(spec.Subscriptions)
+		spec.Subscriptions = kit.CloneSubscriptions(spec.Subscriptions)
 		t.Groups = append(t.Groups, spec)
 	}
 	return t, nil

@@ -13,8 +13,6 @@ import (
 	"github.com/anymq/anymq/internal/kit"
 )
 
-var errVoidReceipt = fmt.Errorf("%w: the message was settled, or its hold ran out", api.ErrLeaseLost)
-
 // source keeps no standing subscription, whatever the Window: taking a message
 // on demand costs no round trip, and leaves it free for other members till then.
 type source struct {
@@ -144,7 +142,7 @@ func (src *source) Extend(ctx context.Context, rs []driver.Receipt, d time.Durat
 	for i, r := range rs {
 		sl := src.leases.find(r)
 		if sl == nil {
-			results.Set(i, errVoidReceipt)
+			results.Set(i, kit.ErrVoidReceipt)
 			continue
 		}
 		sl.expiry.remove(sl)
@@ -173,7 +171,7 @@ func (src *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends 
 		o := &outcomes[i]
 		sl := src.leases.find(o.Receipt)
 		if sl == nil {
-			results.Set(i, errVoidReceipt)
+			results.Set(i, kit.ErrVoidReceipt)
 			continue
 		}
 		switch l := src.leases.end(sl); o.Verb {
@@ -201,7 +199,7 @@ func (src *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends 
 func (src *source) checkCommit(outcomes []driver.Outcome, sends []driver.Outgoing) (errs []error) {
 	n := max(len(outcomes), 1)
 	if !src.atomic {
-		return kit.FailAll(n, fmt.Errorf("%w: only an Atomic source commits sends", api.ErrInvalid))
+		return kit.FailAll(n, kit.ErrNotAtomic)
 	}
 	for i, o := range outcomes {
 		if src.leases.find(o.Receipt) != nil {
@@ -209,9 +207,9 @@ func (src *source) checkCommit(outcomes []driver.Outcome, sends []driver.Outgoin
 		}
 		if errs == nil {
 			// The other leases are still held, so theirs must not be ErrLeaseLost.
-			errs = kit.FailAll(n, fmt.Errorf("%w: not committed, as another lease of the transaction was lost", api.ErrUnavailable))
+			errs = kit.FailAll(n, kit.ErrOtherLeaseLost)
 		}
-		errs[i] = errVoidReceipt
+		errs[i] = kit.ErrVoidReceipt
 	}
 	for i := 0; errs == nil && i < len(sends); i++ {
 		if _, err := src.broker.store.topicFor(&sends[i]); err != nil {

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -62,7 +61,7 @@ func (s *store) topicFor(m *driver.Outgoing) (*topic, error) {
 	}
 	if m.Mandatory && !t.spec.Log && len(t.routes[everyTag]) == 0 && len(t.routes[m.Tag]) == 0 &&
 		!slices.ContainsFunc(t.patterned, func(r patternRoute) bool { return driver.Selects(r.tags, m.Tag) }) {
-		return nil, fmt.Errorf("%w: nothing subscribes to topic %q with tag %q", api.ErrUnroutable, m.Topic, m.Tag)
+		return nil, kit.Unroutable(&m.Message)
 	}
 	return t, nil
 }

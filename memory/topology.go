@@ -9,6 +9,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 )
 
 func (b *broker) Declare(ctx context.Context, want api.Topology) error {
@@ -66,15 +67,11 @@ func (s *store) merge(want api.Topology) (topics []driver.StoredTopic, groups []
 			return nil, nil, err
 		}
 		// Redeclaring is common, and binding again costs time for each of the topic's groups.
-		if have.Name == "" || !sameSubscriptions(have, next) {
+		if have.Name == "" || !kit.SameSubscriptions(have, next) {
 			groups = append(groups, next)
 		}
 	}
 	return topics, groups, nil
-}
-
-func sameSubscriptions(a, b api.Group) bool {
-	return driver.View{Subscriptions: a.Subscriptions}.Equal(driver.View{Subscriptions: b.Subscriptions})
 }
 
 // checkExists fails for the first thing that an attached client declares and that is not there.
@@ -93,7 +90,7 @@ func (s *store) checkExists(want api.Topology) error {
 		if err != nil {
 			return err
 		}
-		if merged, err := driver.MergeGroup(g.spec, spec); err != nil || !sameSubscriptions(g.spec, merged) {
+		if merged, err := driver.MergeGroup(g.spec, spec); err != nil || !kit.SameSubscriptions(g.spec, merged) {
 			return cmp.Or(err, fmt.Errorf("%w: an attached client cannot add a subscription to group %q", api.ErrInvalid, spec.Name))
 		}
 	}
@@ -109,7 +106,7 @@ func (b *broker) Remove(ctx context.Context, r driver.Removal) error {
 	}
 	if r.Namespace {
 		if b.at.namespace == "" {
-			return fmt.Errorf("%w: the client has no namespace to remove", api.ErrInvalid)
+			return kit.ErrNoNamespace
 		}
 		r = driver.Removal{Topics: slices.Collect(maps.Keys(s.topics)), Groups: slices.Collect(maps.Keys(s.groups))}
 	}
@@ -185,17 +182,9 @@ func (b *broker) Describe(ctx context.Context, ref driver.Ref) (driver.State, er
 		return driver.State{}, err
 	}
 	state := driver.State{Group: g.spec}
-	state.Group.Subscriptions = cloneSubscriptions(g.spec.Subscriptions)
+	state.Group.Subscriptions = kit.CloneSubscriptions(g.spec.Subscriptions)
 	if ref.Stats {
 		state.Stats = g.stats()
 	}
 	return state, nil
-}
-
-func cloneSubscriptions(subs []api.Subscription) []api.Subscription {
-	var clones []api.Subscription
-	for _, sub := range subs {
-		clones = append(clones, api.Subscription{Topic: sub.Topic, Tags: slices.Clone(sub.Tags)})
-	}
-	return clones
 }

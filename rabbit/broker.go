@@ -2,7 +2,6 @@ package rabbit
 
 import (
 	"context"
-	"fmt"
 	"sync"
 
 	"github.com/anymq/anymq/api"
@@ -87,7 +86,7 @@ func (b *broker) Declare(ctx context.Context, want api.Topology) error {
 // Remove implements [driver.Broker].
 func (b *broker) Remove(ctx context.Context, r driver.Removal) error {
 	if r.Namespace && b.namespace == "" {
-		return fmt.Errorf("%w: the client has no namespace to remove", api.ErrInvalid)
+		return kit.ErrNoNamespace
 	}
 	for _, name := range r.Backlogs {
 		g, err := b.topology.Group(ctx, name)

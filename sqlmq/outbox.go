@@ -62,14 +62,8 @@ func (o outbox) Flush(context.Context) error { return nil }
 
 func (o outbox) send(ctx context.Context, ms []api.Message) (ids []string, errs []error) {
 	ids, errs = make([]string, len(ms)), make([]error, len(ms))
-	prepared := make([]produce.Prepared, len(ms))
-	var positions []int
-	for i := 0; i < len(ms) && !produce.GiveUp(ctx, errs[i:]); i++ {
-		if errs[i] = o.preparer.Prepare(ctx, &ms[i], &prepared[len(positions)]); errs[i] == nil {
-			positions = append(positions, i)
-		}
-	}
-	stored, err := o.insert(ctx, prepared[:len(positions)])
+	prepared, positions := o.preparer.PrepareAll(ctx, ms, errs)
+	stored, err := o.insert(ctx, prepared)
 	for j, i := range positions {
 		if j < stored {
 			ids[i] = prepared[j].ID

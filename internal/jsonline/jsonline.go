@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/kit"
 )
 
 // MaxBytes bounds a line. JSON may spend six bytes on each byte of a message.
@@ -29,13 +30,7 @@ type Message struct {
 	DeliverAt time.Time         `json:"deliver_at,omitzero"`
 	ExpiresAt time.Time         `json:"expires_at,omitzero"`
 
-	ContentType     string `json:"content_type,omitempty"`
-	ContentEncoding string `json:"content_encoding,omitempty"`
-	CorrelationID   string `json:"correlation_id,omitempty"`
-	ReplyTo         string `json:"reply_to,omitempty"`
-	Type            string `json:"type,omitempty"`
-	AppID           string `json:"app_id,omitempty"`
-	Priority        uint8  `json:"priority,omitempty"`
+	kit.Properties
 
 	Group    string     `json:"group,omitempty"`
 	Attempt  int        `json:"attempt,omitempty"`
@@ -57,8 +52,7 @@ func From(m *api.Message, sentAt time.Time) Message {
 	line := Message{
 		ID: m.ID, Topic: m.Topic, Tag: m.Tag, Key: m.Key, Headers: m.Headers,
 		SentAt: sentAt.UTC(), DeliverAt: m.DeliverAt.UTC(), ExpiresAt: m.ExpiresAt.UTC(),
-		ContentType: m.ContentType, ContentEncoding: m.ContentEncoding, CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo,
-		Type: m.Type, AppID: m.AppID, Priority: m.Priority,
+		Properties: kit.PropertiesOf(m),
 	}
 	if utf8.Valid(m.Body) {
 		line.Body = new(string(m.Body))
@@ -76,9 +70,8 @@ func (l *Message) Message() (api.Message, error) {
 	m := api.Message{
 		ID: l.ID, Topic: l.Topic, Tag: l.Tag, Key: l.Key, Headers: l.Headers, Body: l.BodyBase64,
 		DeliverAt: Stored(l.DeliverAt), ExpiresAt: Stored(l.ExpiresAt),
-		ContentType: l.ContentType, ContentEncoding: l.ContentEncoding, CorrelationID: l.CorrelationID, ReplyTo: l.ReplyTo,
-		Type: l.Type, AppID: l.AppID, Priority: l.Priority,
 	}
+	l.CopyTo(&m)
 	if l.Body != nil && *l.Body != "" {
 		m.Body = []byte(*l.Body)
 	}

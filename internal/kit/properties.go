@@ -2,7 +2,7 @@ package kit
 
 import "github.com/anymq/anymq/api"
 
-// Properties is a message's properties as the SQL tables store them, in JSON.
+// Properties is a message's properties in JSON, as the SQL tables and exports store them.
 type Properties struct {
 	ContentType     string `json:"content_type,omitempty"`
 	ContentEncoding string `json:"content_encoding,omitempty"`

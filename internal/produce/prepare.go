@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
 	"github.com/anymq/anymq/internal/check"
@@ -38,7 +40,7 @@ func (p *Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) e
 	}
 	out.Message, out.at = m.Clone(), time.Now()
 	if out.ID == "" {
-		out.ID = newID(out.at)
+		out.ID = uuid.Must(uuid.NewV7()).String()
 	}
 	err := p.intercept(ctx, out)
 	if err == nil {
@@ -57,6 +59,18 @@ func (p *Preparer) Prepare(ctx context.Context, m *api.Message, out *Prepared) e
 		out.DeliverAt = time.UnixMilli(max(out.DeliverAt.Add(time.Millisecond-1).UnixMilli(), 1))
 	}
 	return nil
+}
+
+// PrepareAll prepares messages until ctx ends, and puts the errors of those that fail in errs.
+// It returns the others, and the position of each in ms.
+func (p *Preparer) PrepareAll(ctx context.Context, ms []api.Message, errs []error) (prepared []Prepared, positions []int) {
+	prepared, positions = make([]Prepared, len(ms)), make([]int, 0, len(ms))
+	for i := 0; i < len(ms) && !GiveUp(ctx, errs[i:]); i++ {
+		if errs[i] = p.Prepare(ctx, &ms[i], &prepared[len(positions)]); errs[i] == nil {
+			positions = append(positions, i)
+		}
+	}
+	return prepared[:len(positions)], positions
 }
 
 func (p *Preparer) intercept(ctx context.Context, out *Prepared) error {

@@ -29,16 +29,11 @@ func (p *Producer) SendBatch(ctx context.Context, ms []api.Message) ([]string, e
 			break
 		}
 		end := start + partLength(ms[start:])
-		prepared, positions := make([]Prepared, end-start), make([]int, 0, end-start)
-		for i := start; i < end && !GiveUp(ctx, errs[i:end]); i++ {
-			next := &prepared[len(positions)]
-			if errs[i] = p.Prepare(ctx, &ms[i], next); errs[i] == nil {
-				ids[i], positions = next.ID, append(positions, i)
-			}
-		}
-		line.send(ctx, prepared[:len(positions)], func(results []error) {
+		partIDs, partErrs := ids[start:end], errs[start:end]
+		prepared, positions := p.PrepareAll(ctx, ms[start:end], partErrs)
+		line.send(ctx, prepared, func(results []error) {
 			for j, err := range results {
-				errs[positions[j]] = err
+				partIDs[positions[j]], partErrs[positions[j]] = prepared[j].ID, err
 				prepared[j].Finish(err)
 			}
 		})

@@ -82,13 +82,8 @@ func (j *joined) Flush(context.Context) error { return j.refusal }
 
 func (j *joined) send(ctx context.Context, ms []api.Message) (ids []string, errs []error) {
 	ids, errs = make([]string, len(ms)), make([]error, len(ms))
-	prepared, positions := make([]produce.Prepared, len(ms)), make([]int, 0, len(ms))
-	for i := 0; i < len(ms) && !produce.GiveUp(ctx, errs[i:]); i++ {
-		if errs[i] = j.producer.Prepare(ctx, &ms[i], &prepared[len(positions)]); errs[i] == nil {
-			positions = append(positions, i)
-		}
-	}
-	for n, err := range j.publish(ctx, prepared[:len(positions)]) {
+	prepared, positions := j.producer.PrepareAll(ctx, ms, errs)
+	for n, err := range j.publish(ctx, prepared) {
 		if send := &prepared[n]; err == nil {
 			ids[positions[n]] = send.ID
 			j.atEnd(send.Finish)

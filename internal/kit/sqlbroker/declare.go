@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
 )
 
@@ -82,7 +82,7 @@ func (e *edit) declareGroup(spec api.Group) error {
 
 func (b *broker) Remove(ctx context.Context, r driver.Removal) error {
 	if r.Namespace && b.namespace == "" {
-		return fmt.Errorf("%w: the client has no namespace to remove", api.ErrInvalid)
+		return kit.ErrNoNamespace
 	}
 	for _, name := range r.Backlogs {
 		if err := b.purge(ctx, name); err != nil {
@@ -214,15 +214,11 @@ func (b *broker) differences(from, to *topology) (statements []sqldb.Statement, 
 		}
 	}
 	for name, g := range to.groups {
-		if have := from.groups[name]; have == nil || have != g && !sameSubscriptions(have, g) {
+		if have := from.groups[name]; have == nil || have != g && !kit.SameSubscriptions(have.Group, g.Group) {
 			statements = append(statements, upsertGroup.With(g.id, b.namespace, name, g.kind(), encodeSubscriptions(g.Subscriptions)))
 		}
 	}
 	return statements, removed
-}
-
-func sameSubscriptions(a, b *group) bool {
-	return driver.View{Subscriptions: a.Subscriptions}.Equal(driver.View{Subscriptions: b.Subscriptions})
 }
 
 func encodeSubscriptions(subs []api.Subscription) string {

@@ -199,7 +199,7 @@ func (b *broker) topologyFor(ctx context.Context, tx api.Execer) (*topology, err
 	}
 	read := func(ctx context.Context, statements ...sqldb.Statement) error {
 		for _, s := range statements {
-			if err := querier.EachRow(ctx, s.Query.SQL(b.db.Dialect()), s.Args, func(row kit.Row) error { return s.Scan(row) }); err != nil {
+			if err := querier.EachRow(ctx, s.Query.SQL(b.db.Dialect()), s.Args, s.Scan); err != nil {
 				return explainJoined(err)
 			}
 		}

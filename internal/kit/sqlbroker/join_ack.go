@@ -31,7 +31,7 @@ func (s *source) AckIn(ctx context.Context, tx api.Execer, rs []driver.Receipt) 
 	results := kit.NewResults(len(rs))
 	steps := s.steps(len(rs), func(i int) driver.Outcome { return driver.Outcome{Receipt: rs[i]} }, &results)
 	if results.Errors() != nil {
-		return errLeaseLost
+		return kit.ErrVoidReceipt
 	}
 	s.eachLease(steps, func(_ int, l *lease, _ bool) { l.joined = true })
 	for _, st := range steps {
@@ -44,7 +44,7 @@ func (s *source) AckIn(ctx context.Context, tx api.Execer, rs []driver.Receipt) 
 			if err := s.broker.checkIdentity(ctx, tx); err != nil {
 				return err
 			}
-			return errLeaseLost
+			return kit.ErrVoidReceipt
 		}
 	}
 	return nil

@@ -17,10 +17,8 @@ import (
 const isHeld = `id {in $1} AND token = $2`
 
 var (
-	errLeaseLost   = fmt.Errorf("%w: the message was settled, or its hold ran out", api.ErrLeaseLost)
 	errRowLocked   = fmt.Errorf("%w: %w: another transaction has locked the message", api.ErrUnavailable, kit.ErrBusy)
 	errReconnected = fmt.Errorf("%w: the connection was lost since the message was received, so the transaction is rolled back", api.ErrLeaseLost)
-	errOtherLost   = fmt.Errorf("%w: not committed, as another lease of the transaction was lost", api.ErrUnavailable)
 
 	deleteLeases  = sqldb.NewQuery(`DELETE FROM anymq_messages WHERE ` + isHeld + ` RETURNING id`)
 	releaseLeases = sqldb.NewQuery(`UPDATE anymq_messages SET token = 0, due_at = {now} WHERE ` + isHeld + ` RETURNING id`)
@@ -75,7 +73,7 @@ func (s *source) steps(n int, outcome func(i int) driver.Outcome, results *kit.R
 		o := outcome(i)
 		l := s.leases[o.Receipt]
 		if l == nil || seen[o.Receipt] {
-			results.Set(i, errLeaseLost)
+			results.Set(i, kit.ErrVoidReceipt)
 			continue
 		}
 		seen[o.Receipt], o.Receipt = true, 0
@@ -128,7 +126,7 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 	s.eachLease(steps, func(i int, l *lease, found bool) {
 		switch {
 		case err != nil && !l.joined && !time.Now().Before(l.heldUntil): // another member may have it by now
-			results.Set(i, fmt.Errorf("%w: %w", errLeaseLost, kit.Detail(err)))
+			results.Set(i, fmt.Errorf("%w: %w", kit.ErrVoidReceipt, kit.Detail(err)))
 			delete(s.leases, rs[i])
 		case err != nil:
 			results.Set(i, err)
@@ -136,7 +134,7 @@ func (s *source) Extend(ctx context.Context, rs []driver.Receipt, hold time.Dura
 			l.heldUntil = began.Add(hold)
 		case l.joined: // Settle finds out what became of it
 		default:
-			results.Set(i, errLeaseLost)
+			results.Set(i, kit.ErrVoidReceipt)
 			delete(s.leases, rs[i])
 		}
 	})
@@ -178,7 +176,7 @@ func (s *source) Settle(ctx context.Context, outcomes []driver.Outcome, sends []
 	case s.tasks.Stopped():
 		return kit.FailAll(n, api.ErrClosed)
 	case len(sends) > 0 && !s.spec.Atomic:
-		return kit.FailAll(n, fmt.Errorf("%w: only an Atomic source commits sends", api.ErrInvalid))
+		return kit.FailAll(n, kit.ErrNotAtomic)
 	}
 	results := kit.NewResults(n)
 	steps := s.steps(len(outcomes), func(i int) driver.Outcome { return outcomes[i] }, &results)
@@ -233,24 +231,24 @@ func (s *source) loseReconnected(ctx context.Context, steps []*step, outcomes []
 }
 
 // errRolledBack ends a transaction with sends that has lost one of its leases.
-var errRolledBack = kit.Final(errOtherLost)
+var errRolledBack = kit.Final(kit.ErrOtherLeaseLost)
 
 // finish gives each lease the result of a Settle that ended with err, and forgets those that are over.
 func (s *source) finish(steps []*step, outcomes []driver.Outcome, err error, results *kit.Results) {
-	rolledBack, now := errors.Is(err, errOtherLost), time.Now()
+	rolledBack, now := errors.Is(err, kit.ErrOtherLeaseLost), time.Now()
 	s.eachLease(steps, func(i int, l *lease, found bool) {
 		switch {
 		case rolledBack && found:
-			results.Set(i, errOtherLost)
+			results.Set(i, kit.ErrOtherLeaseLost)
 			return
 		case err != nil && !rolledBack:
 			results.Set(i, err)
 			return
 		case found || l.mayBeSettled && now.Before(l.heldUntil): // then only an earlier try can have taken it
 		case l.mayBeSettled:
-			results.Set(i, kit.MayBeDone(errLeaseLost))
+			results.Set(i, kit.MayBeDone(kit.ErrVoidReceipt))
 		default:
-			results.Set(i, errLeaseLost)
+			results.Set(i, kit.ErrVoidReceipt)
 		}
 		delete(s.leases, outcomes[i].Receipt)
 	})
@@ -270,7 +268,7 @@ func (s *source) eachLease(steps []*step, f func(i int, l *lease, found bool)) {
 func failTheRest(errs []error) []error {
 	for i, err := range errs {
 		if err == nil {
-			errs[i] = errOtherLost
+			errs[i] = kit.ErrOtherLeaseLost
 		}
 	}
 	return errs

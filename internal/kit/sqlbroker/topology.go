@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/internal/kit/sqlbroker/sqldb"
 )
 
@@ -141,10 +141,7 @@ func labelled(label string) api.Queue {
 // spec returns the group for a caller to keep.
 func (g *group) spec() api.Group {
 	spec := g.Group
-	spec.Subscriptions = nil
-	for _, sub := range g.Subscriptions {
-		spec.Subscriptions = append(spec.Subscriptions, api.Subscription{Topic: sub.Topic, Tags: slices.Clone(sub.Tags)})
-	}
+	spec.Subscriptions = kit.CloneSubscriptions(g.Subscriptions)
 	return spec
 }
 

@@ -3,7 +3,6 @@ package sqlbroker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -104,7 +103,7 @@ func (t *topology) refuse(m *api.Message) error {
 	if slices.ContainsFunc(t.subscribers[m.Topic], func(g *group) bool { return driver.Matches(g.Subscriptions, m.Topic, m.Tag) }) {
 		return nil
 	}
-	return fmt.Errorf("%w: nothing subscribes to topic %q with tag %q", api.ErrUnroutable, m.Topic, m.Tag)
+	return kit.Unroutable(m)
 }
 
 // send adds a message that an application sends, or says why it cannot be.

@@ -3,11 +3,11 @@ package topology
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/rocketmq/internal/format"
 	"github.com/anymq/anymq/rocketmq/internal/parallel"
 	"github.com/anymq/anymq/rocketmq/internal/records"
@@ -19,7 +19,7 @@ func (m *managed) removeAll(ctx context.Context, r driver.Removal) error {
 	case m.Tasks.Stopped():
 		return api.ErrClosed
 	case r.Namespace && m.Names == format.Names{}:
-		return fmt.Errorf("%w: the client has no namespace to remove", api.ErrInvalid)
+		return kit.ErrNoNamespace
 	case r.Namespace:
 		return m.removeNamespace(ctx)
 	}

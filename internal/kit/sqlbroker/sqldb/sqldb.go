@@ -5,6 +5,8 @@ package sqldb
 import (
 	"context"
 	"time"
+
+	"github.com/anymq/anymq/internal/kit"
 )
 
 // DB is one client's access to a database. It is safe for concurrent use.
@@ -86,9 +88,7 @@ func (v Values) Len() int { return len(v.Ints) + len(v.Texts) + len(v.Blobs) }
 
 // Row is one row of a result. Each destination is an *int64, a *string or a *[]byte,
 // which the caller may keep, and no value is NULL.
-type Row interface {
-	Scan(dest ...any) error
-}
+type Row = kit.Row
 
 // Lock names a lock by a number that is not 0.
 type Lock struct {
