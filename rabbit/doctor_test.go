@@ -38,6 +38,8 @@ func (p private) testDoctor(management, policy, tried, read string) func(*testin
 			require.NoError(t, err)
 			if f.Verdict == api.VerdictFailed {
 				failed[f.Check] = f.Detail
+			} else {
+				assert.NotEqual(t, "policies", f.Check, f.Detail)
 			}
 		}
 		assert.Regexp(t, tried, failed["backlog"])

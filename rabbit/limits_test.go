@@ -14,6 +14,7 @@ import (
 
 // TestWithinAHostedBrokersLimits has the limit of Amazon MQ.
 func TestWithinAHostedBrokersLimits(t *testing.T) {
+	skipBefore(t, "3.13.1", "there is no consumer_max_per_channel")
 	t.Parallel()
 	p := private{testbroker.Start(t, testbroker.Rabbit, &testbroker.Options{Settings: map[string]string{"consumer_max_per_channel": "10"}})}
 	for name, test := range map[string]func(*testing.T){

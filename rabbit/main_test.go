@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"go/version"
 	"strconv"
 	"sync"
 	"testing"
@@ -48,6 +49,14 @@ func shared(t *testing.T) *rig {
 	cfg := configOf(t, testbroker.URL(t, testbroker.Rabbit))
 	t.Parallel()
 	return newRig(t, cfg)
+}
+
+// skipBefore skips a test that needs what RabbitMQ has only from a release on, such as "4.0".
+func skipBefore(t *testing.T, release, lacks string) {
+	r := connect(t, configOf(t, testbroker.URL(t, testbroker.Rabbit)))
+	if running, _ := r.rawConnection().Properties["version"].(string); version.Compare("go"+running, "go"+release) < 0 {
+		t.Skipf("before RabbitMQ %s, %s", release, lacks)
+	}
 }
 
 func newRig(t *testing.T, cfg driver.Config) *rig {

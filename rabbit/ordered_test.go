@@ -2,7 +2,6 @@ package rabbit
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -111,10 +110,8 @@ func TestAMemberThatCannotCountTheOthersKeepsWhatItHolds(t *testing.T) {
 
 func TestAnOrderedQueuesPrefetchFollowsItsRunsAndKeepsTheOrder(t *testing.T) {
 	const few, many = 16, 100
+	skipBefore(t, "4.0", "a single active consumer does not give way to one of higher priority")
 	r := shared(t)
-	if version, _ := r.rawConnection().Properties["version"].(string); strings.HasPrefix(version, "3.") {
-		t.Skip("before RabbitMQ 4.0, a single active consumer does not give way to one of higher priority")
-	}
 	r.declare(api.Group{Name: "g", Ordered: true})
 	source, next, sent := r.consume("g").(*ordered.Source), 0, 0
 	// handle keeps a backlog, since the broker does not say when a consumer is waiting to take over.

@@ -308,6 +308,7 @@ func (p private) testConsumerTimeout(t *testing.T) {
 
 // A consumer that starts while the stream coordinator has no leader is not told when its replica restarts.
 func (p private) testForgottenStreamConsumers(t *testing.T) {
+	skipBefore(t, "3.12", "a stream cannot be made to restart")
 	r := newRig(t, p.config(t))
 	r.declare(api.Group{Name: "g", Pull: true})
 	r.send(api.Message{ID: "a"})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -48,6 +47,8 @@ type pass struct {
 	// seen holds the numbered letters so far, and whether each was removed. One comes twice
 	// if an earlier pass died between a copy and its ack.
 	seen map[letterID]bool
+	// rounds counts the consumers so far.
+	rounds int
 }
 
 // run shows each the letters that the queue has now, a round at a time.
@@ -70,7 +71,7 @@ func (p *pass) run(ctx context.Context, each func([]*heldLetter) error) error {
 // the next pass waits for them, and nobody takes the rest for all there is.
 func (p *pass) takeRounds(ctx context.Context, queue string, left int, each func([]*heldLetter) error) error {
 	s, size := p.session, min(firstRound, left)
-	next, err := openRound(s, s.Channel, queue, size, left)
+	next, err := p.openRound(s.Channel, size)
 	for err == nil && left > 0 {
 		consumer := next
 		var round []amqp.Delivery
@@ -83,7 +84,7 @@ func (p *pass) takeRounds(ctx context.Context, queue string, left int, each func
 		}
 		left -= len(round)
 		if size = min(max(len(round)*roundBytes/bytes, 1), 4*size, maxRound, left); size > 0 {
-			next, err = openRound(s, consumer.Channel, queue, size, left)
+			next, err = p.openRound(consumer.Channel, size)
 		}
 		// The last consumer stays, unless acks would have it take the copies. A quorum queue
 		// counts a cancelled one while it holds something.
@@ -175,12 +176,14 @@ func SyncAcks(s *link.Session, queue string) error {
 }
 
 // openRound starts a consumer of size messages, on the channel that holds the earlier rounds.
-func openRound(s *link.Session, holding *link.Channel, queue string, size, left int) (c *link.Consumer, err error) {
-	err = s.Do(func(ch *link.Channel) (err error) {
+// The tags rise, because RabbitMQ 3 puts the consumers' messages back in the order of their tags.
+func (p *pass) openRound(holding *link.Channel, size int) (c *link.Consumer, err error) {
+	p.rounds++
+	err = p.session.Do(func(ch *link.Channel) (err error) {
 		if ch != holding {
 			return link.ErrCancelled // what was held has gone back
 		}
-		c, err = ch.StartConsumer(queue, "anymq-"+strconv.Itoa(left), size, nil)
+		c, err = ch.StartConsumer(p.group.DeadQueue, fmt.Sprintf("anymq-%09d", p.rounds), size, nil)
 		return err
 	})
 	return c, err

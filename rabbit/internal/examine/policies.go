@@ -6,11 +6,16 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/anymq/anymq/api"
+	"github.com/anymq/anymq/internal/kit"
 	"github.com/anymq/anymq/rabbit/internal/format"
 	"github.com/anymq/anymq/rabbit/internal/management"
 )
+
+// reportPatience is how long a new queue's policies may take to show. By default RabbitMQ 3 gathers them every 5 s.
+const reportPatience = 20 * time.Second
 
 // judgePolicies looks at every queue of the namespace, since a policy may name a single group.
 func (r *report) judgePolicies(ctx context.Context, manager *management.Client, names format.Names) {
@@ -20,6 +25,9 @@ func (r *report) judgePolicies(ctx context.Context, manager *management.Client, 
 		return
 	}
 	queues, err := manager.Queues(ctx, names.Of())
+	for began := time.Now(); err == nil && slices.ContainsFunc(queues, unreported) && time.Since(began) < reportPatience && kit.Sleep(ctx, time.Second); {
+		queues, err = manager.Queues(ctx, names.Of())
+	}
 	if err != nil {
 		r.add(check, api.VerdictFailed, "%v", err)
 		return
@@ -33,10 +41,14 @@ func (r *report) judgePolicies(ctx context.Context, manager *management.Client, 
 	for _, harm := range slices.Sorted(maps.Keys(affected)) {
 		r.add(check, api.VerdictFailed, "%s; it covers %d of the queues, such as %s", harm, len(affected[harm]), slices.Min(affected[harm]))
 	}
-	if len(affected) == 0 {
+	if i := slices.IndexFunc(queues, unreported); i >= 0 {
+		r.add(check, api.VerdictWarning, "the management API does not give the policies of %s; before RabbitMQ 4, it needs its metrics collector for that", queues[i].Name)
+	} else if len(affected) == 0 {
 		r.add(check, api.VerdictOK, "no policy removes messages from the %d queues %s*", len(queues), names.Of())
 	}
 }
+
+func unreported(q management.Queue) bool { return q.Definition == nil && !q.Exclusive }
 
 // harms says how the policies on a queue remove its messages.
 func harms(q management.Queue, names format.Names) (found []string) {

@@ -101,5 +101,7 @@ func (d *Dialer) passOver(addr int) {
 
 func lacksReplica(err error) bool {
 	// The rest of the text, "does not have a running replica", is cut off after a long name.
-	return Code(err) == amqp.PreconditionFailed && strings.Contains(err.Error(), "PRECONDITION_FAILED - stream ")
+	// RabbitMQ 3 calls the stream a queue, twice over.
+	return Code(err) == amqp.PreconditionFailed &&
+		(strings.Contains(err.Error(), "PRECONDITION_FAILED - stream ") || strings.Contains(err.Error(), "PRECONDITION_FAILED - queue 'queue '"))
 }

@@ -46,7 +46,8 @@ type Queue struct {
 	Exclusive      bool   `json:"exclusive"`
 	Policy         string `json:"policy"`
 	OperatorPolicy string `json:"operator_policy"`
-	// Definition is that of both policies, merged.
+	// Definition is that of both policies, merged. It is nil if the broker has not reported it,
+	// which RabbitMQ 3 does only with the statistics that it gathers every few seconds.
 	Definition definition `json:"effective_policy_definition"`
 }
 
@@ -55,7 +56,7 @@ type definition map[string]json.RawMessage
 // UnmarshalJSON also takes the empty list that older brokers write for an empty object.
 func (d *definition) UnmarshalJSON(text []byte) error {
 	if string(text) == "[]" {
-		return nil
+		text = []byte("{}")
 	}
 	return json.Unmarshal(text, (*map[string]json.RawMessage)(d))
 }
@@ -74,7 +75,7 @@ func (q Queue) Policies() string {
 
 // Queues lists the queues whose names start with prefix.
 func (c *Client) Queues(ctx context.Context, prefix string) (queues []Queue, _ error) {
-	query := url.Values{"name": {"^" + regexp.QuoteMeta(prefix)}, "use_regex": {"true"}, "page_size": {"500"}, "disable_stats": {"true"}}
+	query := url.Values{"name": {"^" + regexp.QuoteMeta(prefix)}, "use_regex": {"true"}, "page_size": {"500"}}
 	for number := 1; ; number++ {
 		var page struct {
 			Items []Queue `json:"items"`
