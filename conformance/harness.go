@@ -85,6 +85,9 @@ type Attach struct {
 	// from the one of Capabilities.Caveats that rules it out. The clause is left out.
 	// Words that no caveat holds fail the suite.
 	Excused map[string]string
+	// CountsGiveBacks says that the broker spends an attempt of a message that a consumer gives
+	// back unseen. The clauses then check all but that a message's first Attempt is 1.
+	CountsGiveBacks bool
 }
 
 func (h Harness) validate() error {

@@ -118,6 +118,9 @@ func (j *journal) expectExactly(ids ...string) {
 
 func (j *journal) assertFirstAttempts() {
 	j.f.Helper()
+	if j.f.countsGiveBacks() {
+		return
+	}
 	var spent []string
 	for _, s := range j.all() {
 		if s.Attempt != 1 {

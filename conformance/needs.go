@@ -102,6 +102,10 @@ func (s *suite) unmetOne(n needs) string {
 
 func (f *fixture) has(feature api.Feature) bool { return f.caps.Has(feature) }
 
+func (f *fixture) countsGiveBacks() bool {
+	return f.suite.Attach != nil && f.suite.Attach.CountsGiveBacks
+}
+
 // supported fits a topology to the backend, so that a clause can declare every kind of group and still test the kinds
 // that exist. Without Pull there are no Pull groups or logs, and without Ordered an ordered group is a plain one.
 func (f *fixture) supported(t api.Topology) api.Topology {

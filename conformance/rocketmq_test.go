@@ -14,9 +14,17 @@ func TestRocketMQ(t *testing.T) { conformance.Run(t, harness(t, testbroker.Rocke
 func TestRocketMQAttached(t *testing.T) {
 	t.Parallel()
 	url := testbroker.URL(t, testbroker.RocketMQ)
-	runAttached(t, url, conformance.Attach{
+	attach := conformance.Attach{
 		Create:  testbroker.FindRocketMQ(t, url).Create,
 		Missing: []api.Feature{api.FeatureRedrive},
-		Excused: map[string]string{"AKillerMessageDiesAlone": "whose consumer crashed is not told from one that failed"},
-	})
+		Excused: map[string]string{
+			"AKillerMessageDiesAlone":      "whose consumer crashed is not told from one that failed",
+			"NoOutageLooksLikeAnIdleGroup": "are not listed as members",
+		},
+	}
+	if testbroker.RocketMQBefore("5.5") {
+		attach.CountsGiveBacks, attach.Missing = true, append(attach.Missing, api.FeaturePutOff)
+		attach.Excused["OneMeansOnceWhateverTheResult"] = "a crash on the last attempt allows three more"
+	}
+	runAttached(t, url, attach)
 }

@@ -280,7 +280,9 @@ func aReleaseSpendsNoAttempt(f *fixture) {
 	for range 3 {
 		simple := f.simple(f.client, api.SimpleOptions{Retry: api.Retry{MaxDeliveries: 1}})
 		ds := f.receive(simple, 2, long)
-		assert.Equal(f, []int{1, 1}, []int{ds[0].Attempt, ds[1].Attempt}, "the attempts")
+		if !f.countsGiveBacks() {
+			assert.Equal(f, []int{1, 1}, []int{ds[0].Attempt, ds[1].Attempt}, "the attempts")
+		}
 		require.NoError(f, api.Release(f.ctx, simple, ds...))
 		assert.ErrorIs(f, simple.Ack(f.ctx, ds[0]), api.ErrLeaseLost, "an ack after the release")
 		require.NoError(f, simple.Close(f.ctx))

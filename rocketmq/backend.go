@@ -115,7 +115,7 @@ func (b *backend) Consume(ctx context.Context, spec driver.ConsumeSpec) (driver.
 		return pull.OpenBroadcast(ctx, b.pull, spec.Broadcast)
 	}
 	cfg, name := b.pop, cmp.Or(spec.Name, b.name)
-	cfg.ListLate = name == ""
+	cfg.ListLate, cfg.MaxDeliveries = name == "", spec.MaxDeliveries
 	return pop.Open(ctx, cfg, spec.Group, format.NewClientID(name))
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/testenv/testbroker"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
 )
 
@@ -158,6 +159,21 @@ func TestAttachUsesAnotherClientsObjects(t *testing.T) {
 	a.send(messages("third")...)
 	uninformed := f.another(attached)
 	assert.Equal(t, []string{"third"}, uninformed.drain(uninformed.consume("g"), 1))
+}
+
+func TestGivingBackNeverCostsAForeignGroupsLastAttempt(t *testing.T) {
+	f := shared(t)
+	f.bareTopic("t")
+	f.bareGroup("g")
+	a := f.another(attached)
+	a.subscribe(plain, "t")
+	a.send(messages("m")...)
+	s, err := a.Consume(f.ctx, driver.ConsumeSpec{Group: "g", MaxDeliveries: 1})
+	require.NoError(t, err)
+	a.settle(s, driver.Outcome{Verb: driver.Release}, a.one(s))
+	again := a.one(s)
+	assert.Equal(t, again.Attempt > 1, again.Unproven, "attempt %d", again.Attempt)
+	assert.Equal(t, testbroker.RocketMQBefore("5.5"), again.Unproven)
 }
 
 func TestAttachLosesNoDeadLetterThatTheBrokerDrops(t *testing.T) {

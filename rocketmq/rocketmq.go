@@ -49,7 +49,8 @@ func capabilities(attached bool) api.Capabilities {
 			foreign + "subscriptions and kind come from Declare in this process, or else from the broker",
 			foreign + "a queue with no offset starts at its first message",
 			foreign + "a message whose consumer crashed is not told from one that failed",
-			foreign + "giving a message back spends an attempt on brokers before 5.5",
+			foreign + "giving a message back spends an attempt on brokers before 5.5, where a crash on the last attempt allows three more",
+			foreign + "Push and Simple consumers are not listed as members, and what they hold is not counted",
 			foreign + "dead letters go to %DLQ%group, and can be listed but not redriven or discarded",
 			foreign + "a dead letter has no cause if %DLQ%group does not exist yet or may not be written",
 		}

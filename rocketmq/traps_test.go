@@ -3,7 +3,6 @@ package rocketmq
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/driver"
+	"github.com/anymq/anymq/internal/testenv/testbroker"
 	"github.com/anymq/anymq/rocketmq/internal/format"
 	"github.com/anymq/anymq/rocketmq/internal/parallel"
 	"github.com/anymq/anymq/rocketmq/internal/transport"
@@ -113,7 +113,7 @@ func TestAChangeToZeroCountsADeliveryUnlessSuspended(t *testing.T) {
 	_, err = f.broker().ChangeInvisible(f.ctx, again.Handles[0], 0, true)
 	require.NoError(t, err)
 	want := 1
-	if regexp.MustCompile(`"brokerVersionDesc":"V5_[123]_`).MatchString(f.raw(28, nil, "").body) {
+	if testbroker.RocketMQBefore("5.5") {
 		want = 2
 	}
 	assert.Equal(t, want, f.barePop(from, patience).Messages[0].Redeliveries)

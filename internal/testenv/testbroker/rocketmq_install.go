@@ -29,9 +29,14 @@ func rocketMQVersion() string {
 	return cmp.Or(os.Getenv(rocketMQVersionVariable), defaultRocketMQVersion)
 }
 
+// RocketMQBefore reports whether the RocketMQ that tests start is older than a release, such as "5.5".
+func RocketMQBefore(release string) bool {
+	return version.Compare("go"+rocketMQVersion(), "go"+release) < 0
+}
+
 // PlainACL reports whether RocketMQ is older than 5.3, and so reads its users from
 // a file and has no requests for policies.
-func PlainACL() bool { return version.Compare("go"+rocketMQVersion(), "go5.3") < 0 }
+func PlainACL() bool { return RocketMQBefore("5.3") }
 
 // installRocketMQ returns the class path of the name server and the broker.
 func installRocketMQ(ctx context.Context) (string, error) {

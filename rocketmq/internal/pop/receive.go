@@ -68,6 +68,8 @@ func (s *source) pop(p *poller, req transport.PopRequest, t *turn) ([]*lease, tr
 func (s *source) decode(p *poller, popped transport.Popped, deadline time.Time) ([]*lease, []arrival) {
 	now, n := time.Now(), len(popped.Messages)
 	all, ls, arrivals := make([]lease, n), make([]*lease, n), make([]arrival, n)
+	// Where the broker's count includes the times that a message was given back, it proves no delivery.
+	miscounts := popped.IgnoresSuspend && !s.ordered && !s.retrier.copies() && s.cfg.MaxDeliveries > 0
 	for i := range all {
 		m, a, l := &popped.Messages[i], &arrivals[i], &all[i]
 		*a = arrival{Message: m, Decoded: format.DecodeIn(p.from.Topic, m), revived: popped.Handles[i].Revived != 0}
@@ -80,7 +82,7 @@ func (s *source) decode(p *poller, popped transport.Popped, deadline time.Time) 
 				Orphaned: a.Orphaned || (m.Redeliveries > 0 && s.retrier.redeliveryMeansCrash()),
 			},
 		}
-		ls[i] = l
+		ls[i], l.Unproven = l, miscounts && l.Attempt > s.cfg.MaxDeliveries
 	}
 	return ls, arrivals
 }

@@ -39,6 +39,8 @@ type Config struct {
 	// ListLate leaves the source unlisted for its first second. The broker makes a topic
 	// for a group's first member, which one that stays only a moment then spares it.
 	ListLate bool
+	// MaxDeliveries is that of the source's [driver.ConsumeSpec].
+	MaxDeliveries int
 	// Tasks is the client's, whose end also stops the source.
 	Tasks *kit.Tasks
 	// Consumers holds the source while it is open.

@@ -75,7 +75,7 @@ func parsePop(reply *frame, from transport.GroupTopic) (popped transport.Popped,
 	if err != nil {
 		return popped, err
 	}
-	popped.At = common.PopTime
+	popped.At, popped.IgnoresSuspend = common.PopTime, reply.Version < heedsSuspend
 	if popped.Messages, err = parseMessages(reply.body); err != nil {
 		return popped, err
 	}

@@ -11,6 +11,8 @@ const (
 	oldestBroker = 441
 	// checksGroups is 5.3.0, from which a commit is refused for an unknown group.
 	checksGroups = 473
+	// heedsSuspend is 5.5.0, from which a message can be given back without a delivery being counted.
+	heedsSuspend = 513
 )
 
 func checkVersion(c *conn) error {

@@ -86,6 +86,8 @@ type Popped struct {
 	Rest int
 	// At is the broker's clock, in Unix milliseconds.
 	At int64
+	// IgnoresSuspend says that the broker counts a delivery even for a message that is given back.
+	IgnoresSuspend bool
 }
 
 // Handle identifies a lease.
