@@ -19,6 +19,7 @@ LONG := ./conformance ./rabbit/... ./rocketmq/... ./test/systemtest ./test/proxy
 # For a part of the tests: make test-go PKG=./rabbit/... TESTFLAGS='-run Reconnect -v'
 PKG ?= $(LONG) work
 TESTFLAGS ?=
+SKIP :=
 # The limit for each package.
 TIMEOUT ?= 20m
 
@@ -60,18 +61,35 @@ lint: $(LINT)
 test-go:
 	ANYMQ_TEST_START_BROKERS=1 $(BROKERS) -frugal -- \
 		go test -race $(UNCHECKED) \
-		-exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) $(TESTFLAGS) $(PKG)
+		-exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) -skip '$(value SKIP)' $(TESTFLAGS) $(PKG)
 
-# The other supported brokers. It always starts its own, whatever URLs are set.
-matrix: export ANYMQ_TEST_RABBIT_URL :=
-matrix: export ANYMQ_TEST_ROCKETMQ_URL :=
-matrix: export ANYMQ_TEST_SLOW := 1
-matrix: export ANYMQ_TEST_STOCK := 1
-matrix:
-	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 $(MAKE) test-go
+# The other supported brokers. The first part runs every test, and the others only those that can tell their brokers from its.
+MATRIX := matrix-kv matrix-debian matrix-5.2.0 matrix-5.1.4
+ON_ROCKETMQ := ./conformance ./rocketmq/... ./test/systemtest ./test/chaos/... ./test/releasetest ./test/movetest \
+	./cmd/anymq/... ./examples/... ./test/interop ./test/oteltest ./internal/testenv/...
+# $(call on-backends,NAMES) matches the tests, and then the subtests, that are named after one of the backends.
+on-backends = ^Test($(1))|/(?i)^($(1))$$
+NO_BROKER := Memory|PartialBackends|BrokenDrivers|PostgreSQL|SQLite
+
+.PHONY: $(MATRIX)
+matrix: $(MATRIX)
+
+# Each part starts brokers of its own, whatever URLs are set.
+$(MATRIX): export ANYMQ_TEST_RABBIT_URL :=
+$(MATRIX): export ANYMQ_TEST_ROCKETMQ_URL :=
+$(MATRIX): export ANYMQ_TEST_ROCKETMQ_PROXY_URL :=
+$(MATRIX): export ANYMQ_TEST_SLOW := 1
+$(MATRIX): export ANYMQ_TEST_STOCK := 1
+
+matrix-kv:
 	ANYMQ_TEST_ROCKETMQ_ENGINE=kv $(MAKE) test-go
-	ANYMQ_TEST_ROCKETMQ_VERSION=5.2.0 $(MAKE) test-go
-	ANYMQ_TEST_ROCKETMQ_VERSION=5.1.4 $(MAKE) test-go
+
+matrix-debian:
+	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 \
+		$(MAKE) test-go PKG='./rabbit/... $(ON_ROCKETMQ) ./test/pikatest' SKIP='$(call on-backends,$(NO_BROKER))'
+
+matrix-5.2.0 matrix-5.1.4: matrix-%:
+	ANYMQ_TEST_ROCKETMQ_VERSION=$* $(MAKE) test-go PKG='$(ON_ROCKETMQ)' SKIP='$(call on-backends,RabbitMQ|$(NO_BROKER))'
 
 # Random faults on private brokers. SHORT=1 is the small run that test-go includes; ARGS=-h lists the other choices.
 chaos:
