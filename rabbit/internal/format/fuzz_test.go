@@ -39,6 +39,7 @@ func FuzzDelivery(f *testing.F) {
 			f.Add(name, kind, []byte{0xff, 0xf8, kind}, "", true)
 		}
 	}
+	f.Add("any", byte(0), []byte("id"), "\xc3", false)
 	f.Fuzz(func(t *testing.T, name string, kind byte, data []byte, exchange string, redelivered bool) {
 		d := &amqp.Delivery{
 			Exchange: exchange, RoutingKey: name, MessageId: string(data), Redelivered: redelivered,
@@ -48,7 +49,7 @@ func FuzzDelivery(f *testing.F) {
 			lease := n.Decode(d)
 			m := lease.Message
 			require.True(t, lease.Attempt >= 1 && lease.Attempt <= math.MaxInt32)
-			require.True(t, utf8.ValidString(m.ID+" "+m.Tag+" "+m.Key+" "+n.DecodeDead(d, "g").Cause))
+			require.True(t, utf8.ValidString(m.ID+" "+m.Topic+" "+m.Tag+" "+m.Key+" "+n.DecodeDead(d, "g").Cause))
 			for name, value := range m.Headers {
 				require.True(t, utf8.ValidString(name+" "+value))
 			}

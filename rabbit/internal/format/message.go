@@ -160,7 +160,7 @@ func SetTime(headers amqp.Table, name string, t time.Time) {
 // Decode reads any delivery, ours or not. The ID is empty if the sender set none.
 func (n Names) Decode(d *amqp.Delivery) driver.Lease {
 	l := driver.Lease{
-		Message: api.Message{ID: textOf(d.MessageId), Topic: d.Exchange, Tag: textOf(TagIn(d.Exchange, d.RoutingKey))},
+		Message: api.Message{ID: textOf(d.MessageId), Topic: textOf(d.Exchange), Tag: textOf(TagIn(d.Exchange, d.RoutingKey))},
 		SentAt:  cmp.Or(ExactSentAt(d), driver.SendTime(d.Timestamp.Unix())),
 		Attempt: 1,
 	}
@@ -171,7 +171,7 @@ func (n Names) Decode(d *amqp.Delivery) driver.Lease {
 	decodeProperties(m, d)
 	topic, firstHand := n.TopicOf(d.Exchange)
 	if firstHand {
-		m.Topic = topic
+		m.Topic = textOf(topic)
 	}
 	if n.attached() && d.Headers[HeaderDeaths] != nil {
 		firstHand = false
