@@ -80,6 +80,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 			"ReadOnlyUser": p.testReadOnlyUser,
 			"ChannelLimit": p.testChannelLimit, "BrokersSizeLimit": p.testSizeLimit, "RefusedWrites": p.testRefusedWrites,
 			"VanishedLock": p.testVanishedLock, "BusyQueues": p.testBusyQueues, "LostConfirm": p.testLostConfirm,
+			"AStreamsNewWriter": p.testStreamsNewWriter,
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

@@ -55,6 +55,8 @@ type confirmChannel struct {
 	// overdue is the confirm that was awaited at the last check.
 	overdue       *amqp.DeferredConfirmation
 	overdueChecks int
+	// aborts counts the connections that were ended for it since the last confirm.
+	aborts int
 }
 
 func (c *confirmChannel) run() {
@@ -98,7 +100,13 @@ func (c *confirmChannel) checkOverdue() {
 		c.overdue, c.overdueChecks = first.confirm, 0
 		return
 	}
-	if c.overdueChecks++; c.overdueChecks >= checksAtMost || c.overdueChecks >= checksIfAbandoned && first.Finished() {
+	limit := checksAtMost
+	if strings.HasPrefix(c.ch.Conn.Version(), "3.") {
+		// It loses a confirm whenever a stream's writer changes; see recoverFrom.
+		limit = min(1+2*c.aborts, limit)
+	}
+	if c.overdueChecks++; c.overdueChecks >= limit || c.overdueChecks >= checksIfAbandoned && first.Finished() {
+		c.aborts++
 		c.ch.Conn.Abort()
 	}
 }
@@ -260,7 +268,7 @@ func (c *confirmChannel) finishConfirmed() error {
 			c.mandatory--
 			c.matchReturns(c.unconfirmed[finished:])
 		}
-		finished++
+		finished, c.aborts = finished+1, 0
 		req.Finish(c.result(req))
 	}
 	c.retrier.Reset()
@@ -298,15 +306,15 @@ func (c *confirmChannel) result(req *Request) error {
 
 // recoverFrom decides what becomes of the collected requests after a channel or
 // connection has failed. Those that are not finished go again, in order.
+//
+// A confirm counts only if all before it have come. When a stream's writer changes, RabbitMQ 3
+// repeats the unconfirmed messages under the wrong numbers (rabbitmq-server#12236). The first of
+// those is never confirmed, and later messages are taken for duplicates: confirmed, but not stored.
 func (c *confirmChannel) recoverFrom(err error) {
 	c.matchReturns(c.unconfirmed)
-	var unconfirmed []*Request
-	for _, req := range c.unconfirmed {
-		if req.confirm.Acked() {
-			req.Finish(c.result(req))
-		} else {
-			unconfirmed = append(unconfirmed, req)
-		}
+	unconfirmed := c.unconfirmed
+	for ; len(unconfirmed) > 0 && unconfirmed[0].confirm.Acked(); unconfirmed = unconfirmed[1:] {
+		unconfirmed[0].Finish(c.result(unconfirmed[0]))
 	}
 	c.unwritten = slices.Concat(unconfirmed, c.unwritten)
 	c.unconfirmed, c.mandatory, c.checked, c.required = nil, 0, false, 0
