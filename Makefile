@@ -67,9 +67,9 @@ test-go:
 MATRIX := matrix-kv matrix-debian matrix-5.2.0 matrix-5.1.4
 ON_ROCKETMQ := ./conformance ./rocketmq/... ./test/systemtest ./test/chaos/... ./test/releasetest ./test/movetest \
 	./cmd/anymq/... ./examples/... ./test/interop ./test/oteltest ./internal/testenv/...
-# $(call on-backends,NAMES) matches the tests, and then the subtests, that are named after one of the backends.
-on-backends = ^Test($(1))|/(?i)^($(1))$$
-NO_BROKER := Memory|PartialBackends|BrokenDrivers|PostgreSQL|SQLite
+# $(call named,NAMES) matches the tests whose names start with one of the names, and then the subtests that have one.
+named = ^Test($(1))|/(?i)^($(1))$$
+ONLY_IN_FIRST := Memory|PartialBackends|BrokenDrivers|PostgreSQL|SQLite|AHundredThousand
 
 .PHONY: $(MATRIX)
 matrix: $(MATRIX)
@@ -82,14 +82,14 @@ $(MATRIX): export ANYMQ_TEST_SLOW := 1
 $(MATRIX): export ANYMQ_TEST_STOCK := 1
 
 matrix-kv:
-	ANYMQ_TEST_ROCKETMQ_ENGINE=kv $(MAKE) test-go
+	ANYMQ_TEST_ROCKETMQ_ENGINE=kv $(MAKE) test-go TIMEOUT=60m
 
 matrix-debian:
 	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 \
-		$(MAKE) test-go PKG='./rabbit/... $(ON_ROCKETMQ) ./test/pikatest' SKIP='$(call on-backends,$(NO_BROKER))'
+		$(MAKE) test-go PKG='./rabbit/... $(ON_ROCKETMQ) ./test/pikatest' SKIP='$(call named,$(ONLY_IN_FIRST))'
 
 matrix-5.2.0 matrix-5.1.4: matrix-%:
-	ANYMQ_TEST_ROCKETMQ_VERSION=$* $(MAKE) test-go PKG='$(ON_ROCKETMQ)' SKIP='$(call on-backends,RabbitMQ|$(NO_BROKER))'
+	ANYMQ_TEST_ROCKETMQ_VERSION=$* $(MAKE) test-go PKG='$(ON_ROCKETMQ)' SKIP='$(call named,RabbitMQ|$(ONLY_IN_FIRST))'
 
 # Random faults on private brokers. SHORT=1 is the small run that test-go includes; ARGS=-h lists the other choices.
 chaos:

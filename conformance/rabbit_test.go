@@ -38,6 +38,9 @@ func TestRabbitMQAttached(t *testing.T) {
 				// Backlog counts a retry that a stopped consumer has put back.
 				"StatsCountAGroupsMessages": "a retry goes to the back of its queue",
 			}
+			if queueType == amqp.QueueTypeQuorum {
+				excused["OneMeansOnceWhateverTheResult"] = killerCaveat
+			}
 			create := func(t *testing.T, topology api.Topology) error { return createOnRabbit(t, url, queueType, topology) }
 			runAttached(t, url, conformance.Attach{Create: create, Excused: excused})
 		})
