@@ -31,6 +31,7 @@ func relay(keys int) script {
 }
 
 func (t *trial) playRelay(ctx context.Context, e *anymqEndpoint, db *database, name string) error {
+	db.SetMaxIdleConns(8) // as the manual advises
 	store, err := sqlmq.New(db.DB, sqlmq.PostgreSQL, &sqlmq.Options{Logger: errorsOnly})
 	if err != nil {
 		return err

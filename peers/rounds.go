@@ -46,15 +46,16 @@ func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done
 		}
 	}
 	start := time.Now()
+	for round := range h.warmUpRounds() {
+		if _, err := h.play(ctx, round); err != nil {
+			return nil, err
+		}
+	}
 	for len(h) > 0 && time.Now().Before(end) {
 		began := time.Now()
-		var results []result
-		for i := range h {
-			t := h[(i+len(done))%len(h)] // nobody always goes first
-			if err := t.run(ctx); err != nil {
-				return done, fmt.Errorf("%s: %w", t.label(), err)
-			}
-			results = append(results, t.results...)
+		results, err := h.play(ctx, len(done))
+		if err != nil {
+			return done, err
 		}
 		if done = append(done, results); len(done) < *minRounds {
 			continue
@@ -65,6 +66,27 @@ func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done
 		h = h.uncertain(done.fold())
 	}
 	return done, nil
+}
+
+// warmUpRounds is how many rounds are played before those that count. Until Java has compiled the
+// code that a case uses, RocketMQ takes several times the CPU time that it does in service.
+func (h heat) warmUpRounds() int {
+	if h[0].backend == "rocketmq" {
+		return 2
+	}
+	return 0
+}
+
+// play runs each trial once. Nobody always goes first.
+func (h heat) play(ctx context.Context, round int) (results []result, _ error) {
+	for i := range h {
+		t := h[(i+round)%len(h)]
+		if err := t.run(ctx); err != nil {
+			return nil, fmt.Errorf("%s: %w", t.label(), err)
+		}
+		results = append(results, t.results...)
+	}
+	return results, nil
 }
 
 // uncertain returns the trials that need another round: anymq's, and those of the peers that leave a target in doubt.
