@@ -5,16 +5,33 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/anymq/anymq/api"
 	"github.com/anymq/anymq/internal/kit"
 )
 
+// Quick handlers finish slightly out of order, and behind one unfinished message each ack needs a frame
+// of its own, which costs the broker far more. So more than fewSingles of them wait for up to ackPatience.
+const (
+	fewSingles  = 8
+	ackPatience = time.Millisecond
+)
+
 // ackCall is the acks of one Settle. The holder's mutex guards it.
 type ackCall struct {
 	claims  []claim
-	written bool
+	written chan struct{} // closed once err is set
 	err     error
+}
+
+func (a *ackCall) isWritten() bool {
+	select {
+	case <-a.written:
+		return true
+	default:
+		return false
+	}
 }
 
 // heldBackBy returns a consumer whose acks are being held back, if the call has one of them.
@@ -32,7 +49,7 @@ func (h *Holder) ack(ctx context.Context, ch *Channel, claims []claim) error {
 	if len(claims) == 0 {
 		return nil
 	}
-	call := &ackCall{claims: claims}
+	call := &ackCall{claims: claims, written: make(chan struct{})}
 	if err := h.awaitWritten(ctx, ch, call); err != nil {
 		return err
 	}
@@ -55,10 +72,20 @@ func (h *Holder) awaitWritten(ctx context.Context, ch *Channel, call *ackCall) e
 	defer h.Mu.Unlock()
 	ch.ackCalls = append(ch.ackCalls, call)
 	defer func() { ch.ackCalls = slices.DeleteFunc(ch.ackCalls, func(a *ackCall) bool { return a == call }) }()
-	for !call.written {
+	// Without a window the caller is waiting, and an ordered queue's next messages are.
+	mayWait := h.Window > 0 && call.claims[0].Queue == nil
+	for !call.isWritten() {
 		switch consumer := call.heldBackBy(); {
 		case !ch.Alive():
 			return leaseLost(&Message{Channel: ch})
+		case consumer == nil && mayWait && ch.singles() > fewSingles:
+			mayWait = false
+			h.Mu.Unlock()
+			select {
+			case <-call.written:
+			case <-time.After(ch.ackPatience):
+			}
+			h.Mu.Lock()
 		case consumer == nil:
 			h.writeTogether(ch)
 		case ctx.Err() != nil:
@@ -75,16 +102,30 @@ func (h *Holder) awaitWritten(ctx context.Context, ch *Channel, call *ackCall) e
 	return nil
 }
 
+// freeCalls returns the calls whose acks are neither written nor held back.
+func (c *Channel) freeCalls() []*ackCall {
+	return slices.DeleteFunc(slices.Clone(c.ackCalls), func(a *ackCall) bool { return a.isWritten() || a.heldBackBy() != nil })
+}
+
+// singles counts the acks that would need a frame each if the free calls were written now.
+func (c *Channel) singles() int {
+	var tags []uint64
+	for _, call := range c.freeCalls() {
+		tags = slices.Grow(tags, len(call.claims))
+		for _, claim := range call.claims {
+			tags = append(tags, claim.Delivery.DeliveryTag)
+		}
+	}
+	return c.ledger.Singles(tags)
+}
+
 // writeTogether writes the acks of all the calls that are free to go. Calls that waited for the
 // same consumer wake in any order, and only the lowest tags could go as one if each wrote its own.
 func (h *Holder) writeTogether(ch *Channel) {
-	var calls []*ackCall
+	calls := ch.freeCalls()
 	var ms []*Message
-	for _, call := range ch.ackCalls {
-		if call.written || call.heldBackBy() != nil {
-			continue
-		}
-		calls, ms = append(calls, call), slices.Grow(ms, len(call.claims))
+	for _, call := range calls {
+		ms = slices.Grow(ms, len(call.claims))
 		for _, c := range call.claims {
 			ms = append(ms, c.Message)
 			h.forget(c.Message)
@@ -92,7 +133,8 @@ func (h *Holder) writeTogether(ch *Channel) {
 	}
 	err := ch.writeAcks(ms)
 	for _, call := range calls {
-		call.written, call.err = true, err
+		call.err = err
+		close(call.written)
 	}
 }
 

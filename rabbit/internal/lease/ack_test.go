@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,11 +17,21 @@ import (
 	"github.com/anymq/anymq/rabbit/internal/link"
 )
 
-func TestAcksThatWereHeldBackGoOutAsOne(t *testing.T) {
-	const calls = 16
+// heldMessages is a channel that holds messages of a real queue, whose receipts count from 1.
+type heldMessages struct {
+	*Channel
+	t      *testing.T
+	ctx    context.Context
+	await  func(what string, happened func() bool)
+	acking sync.WaitGroup
+}
+
+// holdMessages fills the consumer's prefetch.
+func holdMessages(t *testing.T, consumer *Consumer) *heldMessages {
+	t.Helper()
 	r := testrabbit.Shared(t)
 	r.DeclareGroups(api.Group{Name: "g"})
-	r.Send(make([]api.Message, calls+1)...)
+	r.Send(make([]api.Message, consumer.Prefetch)...)
 	source, err := r.Consume(r.Ctx, driver.ConsumeSpec{Group: "g"})
 	require.NoError(t, err)
 	holder := source.(interface {
@@ -31,38 +42,76 @@ func TestAcksThatWereHeldBackGoOutAsOne(t *testing.T) {
 	require.NoError(t, err)
 	ch, err := holder.OpenChannel(conn, format.Group{Name: "g"})
 	require.NoError(t, err)
-	defer ch.Close()
-	h, consumer := ch.holder, &Consumer{Prefetch: calls + 1, HoldAcks: true}
-	await := func(what string, happened func() bool) {
+	t.Cleanup(ch.Close)
+	h := ch.holder
+	held := &heldMessages{Channel: ch, t: t, ctx: r.Ctx, await: func(what string, happened func() bool) {
 		r.Eventually(what, func() bool {
 			h.Mu.Lock()
 			defer h.Mu.Unlock()
 			return happened()
 		})
-	}
+	}}
 	require.NoError(t, ch.Consume(h.Names.Group("g"), consumer, nil, h.Register))
-	await("the messages", consumer.Exhausted)
+	held.await("the messages", consumer.Exhausted)
+	return held
+}
 
-	var acking sync.WaitGroup
-	ack := func(ctx context.Context, receipt driver.Receipt, want error) {
-		acking.Go(func() {
-			assert.ErrorIs(t, errors.Join(h.Apply(ctx, []driver.Outcome{{Receipt: receipt, Verb: driver.Ack}})...), want)
-		})
+// ack starts one call for the receipts from first to last.
+func (m *heldMessages) ack(ctx context.Context, first, last driver.Receipt, want error) {
+	var outcomes []driver.Outcome
+	for receipt := first; receipt <= last; receipt++ {
+		outcomes = append(outcomes, driver.Outcome{Receipt: receipt, Verb: driver.Ack})
 	}
-	abandoned, abandon := context.WithCancel(r.Ctx)
-	ack(abandoned, calls+1, api.ErrUnavailable)
-	for i := range calls {
-		ack(r.Ctx, driver.Receipt(calls-i), nil)
+	m.acking.Go(func() { assert.ErrorIs(m.t, errors.Join(m.holder.Apply(ctx, outcomes)...), want) })
+}
+
+func TestAcksThatWereHeldBackGoOutAsOne(t *testing.T) {
+	const calls = 16
+	consumer := &Consumer{Prefetch: calls + 1, HoldAcks: true}
+	m := holdMessages(t, consumer)
+	abandoned, abandon := context.WithCancel(m.ctx)
+	m.ack(abandoned, calls+1, calls+1, api.ErrUnavailable)
+	for i := range driver.Receipt(calls) {
+		m.ack(m.ctx, calls-i, calls-i, nil)
 	}
-	await("the calls to wait", func() bool { return len(ch.ackCalls) == calls+1 })
+	m.await("the calls to wait", func() bool { return len(m.ackCalls) == calls+1 })
 	abandon()
-	await("one to give up", func() bool { return len(ch.ackCalls) == calls })
-	require.NoError(t, ch.Cancel(consumer))
-	acking.Wait()
+	m.await("one to give up", func() bool { return len(m.ackCalls) == calls })
+	require.NoError(t, m.Cancel(consumer))
+	m.acking.Wait()
 
-	h.Mu.Lock()
-	defer h.Mu.Unlock()
-	assert.Equal(t, 1, ch.unsynced, "ack frames")
-	assert.Equal(t, 1, ch.Unacked())
-	assert.NotNil(t, h.Leased(calls+1), "the call that gave up has acked nothing")
+	m.holder.Mu.Lock()
+	defer m.holder.Mu.Unlock()
+	assert.Equal(t, 1, m.unsynced, "ack frames")
+	assert.Equal(t, 1, m.Unacked())
+	assert.NotNil(t, m.holder.Leased(calls+1), "the call that gave up has acked nothing")
+}
+
+func TestAcksBehindAnUnfinishedMessage(t *testing.T) {
+	const last = fewSingles + 2
+	start := func(t *testing.T, patience time.Duration) *heldMessages {
+		m := holdMessages(t, &Consumer{Prefetch: last})
+		m.holder.Mu.Lock()
+		m.holder.Window, m.ackPatience = last, patience
+		m.holder.Mu.Unlock()
+		t.Cleanup(func() {
+			m.holder.Mu.Lock()
+			defer m.holder.Mu.Unlock()
+			m.holder.Window = 0
+		})
+		m.ack(m.ctx, 2, last, nil)
+		return m
+	}
+	t.Run("GoOutAsOneWithItsAck", func(t *testing.T) {
+		m := start(t, time.Hour)
+		m.await("the call to wait", func() bool { return len(m.ackCalls) == 1 })
+		m.ack(m.ctx, 1, 1, nil)
+		m.acking.Wait()
+		m.await("one frame", func() bool { return m.Unacked() == 0 && m.unsynced == 1 })
+	})
+	t.Run("DoNotWaitForItForLong", func(t *testing.T) {
+		m := start(t, ackPatience)
+		m.acking.Wait()
+		m.await("only it to be left", func() bool { return m.Unacked() == 1 && m.holder.Leased(1) != nil })
+	})
 }

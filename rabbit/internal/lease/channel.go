@@ -30,7 +30,8 @@ type Channel struct {
 	// unsynced counts the ack frames since the queue last answered a command.
 	unsynced int
 	// ackCalls holds the calls that are waiting to ack.
-	ackCalls []*ackCall
+	ackCalls    []*ackCall
+	ackPatience time.Duration
 }
 
 // Consumer is one basic.consume. The holder's mutex guards it.
@@ -56,7 +57,7 @@ func (h *Holder) OpenChannel(conn *link.Conn, g format.Group) (*Channel, error) 
 	if err != nil {
 		return nil, err
 	}
-	ch := &Channel{holder: h, group: g, AMQP: opened, calling: semaphore.NewWeighted(1)}
+	ch := &Channel{holder: h, group: g, AMQP: opened, calling: semaphore.NewWeighted(1), ackPatience: ackPatience}
 	ch.Life, ch.End = context.WithCancelCause(context.Background())
 	h.Tasks.Go(func() {
 		ch.End(opened.Wait())

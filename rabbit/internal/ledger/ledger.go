@@ -42,6 +42,19 @@ func (l *Ledger) Open() int { return len(l.open) }
 // Forget records that a tag was settled by other means than an ack.
 func (l *Ledger) Forget(tag uint64) { delete(l.open, tag) }
 
+// Singles counts those of the open tags that [Ledger.Ack] would now return to ack singly. It sorts them.
+func (l *Ledger) Singles(tags []uint64) int {
+	slices.Sort(tags)
+	for tag := l.floor + 1; tag <= l.known && len(tags) > 0; tag++ {
+		if tag == tags[0] {
+			tags = tags[1:]
+		} else if _, open := l.open[tag]; open {
+			break
+		}
+	}
+	return len(tags)
+}
+
 // Ack settles tags. It returns the tag for one multiple-ack, or 0, and the tags
 // to ack singly; they must be written before the ledger is used again. Tags that
 // are not open are ignored, since acking one would close the channel. It reuses

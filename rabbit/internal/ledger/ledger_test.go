@@ -58,10 +58,12 @@ func (w *world) pick(most int) []uint64 {
 
 func (w *world) ack() {
 	tags := w.pick(1 + w.rand.IntN(6))
+	foreseen := w.ledger.Singles(slices.Clone(tags))
 	if len(tags) > 0 && w.rand.IntN(4) == 0 {
 		tags = append(tags, tags[0], w.lastTag+1) // twice, and never delivered
 	}
 	through, singles := w.ledger.Ack(tags)
+	require.Len(w.t, singles, foreseen)
 	if through > 0 {
 		require.Contains(w.t, w.unacked, through, "an unknown tag closes the channel")
 		for tag := range w.unacked {
