@@ -68,10 +68,10 @@ func (h heat) run(ctx context.Context, share time.Duration, end time.Time) (done
 	return done, nil
 }
 
-// warmUpRounds is how many rounds are played before those that count. Until Java has compiled the
+// warmUpRounds is how many rounds of a comparison with peers do not count. Until Java has compiled the
 // code that a case uses, RocketMQ takes several times the CPU time that it does in service.
 func (h heat) warmUpRounds() int {
-	if h[0].backend == "rocketmq" {
+	if h[0].backend == "rocketmq" && !*extras {
 		return 2
 	}
 	return 0
