@@ -85,6 +85,26 @@ func TestListingSomeoneElsesQuorumQueueCostsNoLetter(t *testing.T) {
 	assert.Empty(t, r.deadLetters(name, driver.Keep))
 }
 
+// A quorum queue gives out the copy of an urgent letter before the letters that a listing has yet to see.
+func TestAListingShowsTheLettersBehindUrgentOnes(t *testing.T) {
+	owner := shared(t)
+	name, r := owner.existing(amqp.QueueTypeQuorum), owner.attached("")
+	raw := owner.raw()
+	var ids []string
+	for i := range 30 {
+		letter := amqp.Publishing{MessageId: strconv.Itoa(i)}
+		if i < 3 {
+			letter.Priority = 9
+		}
+		ids = append(ids, letter.MessageId)
+		owner.publishRaw(raw, "", name+".dead", letter)
+	}
+	owner.eventually("the dead letters", func() bool { return *r.statsOf(name).DeadLetters == 30 })
+	for i := range pastDeliveryLimit {
+		require.ElementsMatch(t, ids, idsOf(r.deadLetters(name, driver.Keep)), "listing %d", i+1)
+	}
+}
+
 // The end of a listing's context cuts its connection, as the death of its process would.
 func TestListingsThatAreCutShortLoseNothing(t *testing.T) {
 	owner := shared(t)

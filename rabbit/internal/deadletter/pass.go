@@ -47,6 +47,8 @@ type pass struct {
 	// seen holds the numbered letters so far, and whether each was removed. One comes twice
 	// if an earlier pass died between a copy and its ack.
 	seen map[letterID]bool
+	// copies counts the copies that this pass has stored, and has not met again.
+	copies map[letterID]int
 	// rounds counts the consumers so far.
 	rounds int
 }
@@ -54,7 +56,7 @@ type pass struct {
 // run shows each the letters that the queue has now, a round at a time.
 func (p *pass) run(ctx context.Context, each func([]*heldLetter) error) error {
 	s, queue := p.session, p.group.DeadQueue
-	p.seen = map[letterID]bool{}
+	p.seen, p.copies = map[letterID]bool{}, map[letterID]int{}
 	q, err := InspectUnheld(ctx, s, queue)
 	if err == nil && q.Messages == 0 {
 		q.Messages, err = s.CountByGet(queue)
@@ -82,27 +84,42 @@ func (p *pass) takeRounds(ctx context.Context, queue string, left int, each func
 		for i := range round {
 			bytes += len(round[i].Body) + format.SizeOf(round[i].Headers)
 		}
-		left -= len(round)
+		letters := p.hold(round...)
+		left -= len(letters)
 		if size = min(max(len(round)*roundBytes/bytes, 1), 4*size, maxRound, left); size > 0 {
 			next, err = p.openRound(consumer.Channel, size)
 		}
 		// The last consumer stays, unless acks would have it take the copies. A quorum queue
 		// counts a cancelled one while it holds something.
 		if err == nil && (left > 0 || p.replacing || slices.ContainsFunc(round, format.HasCount)) {
-			err = consumer.Cancel(func(d *amqp.Delivery) { round, left = append(round, *d), left-1 })
+			err = consumer.Cancel(func(d *amqp.Delivery) {
+				late := p.hold(*d)
+				letters, left = append(letters, late...), left-len(late)
+			})
 		}
 		if err == nil {
-			err = p.show(ctx, round, each)
+			err = p.show(ctx, letters, each)
 		}
 	}
 	return err
 }
 
-func (p *pass) show(ctx context.Context, round []amqp.Delivery, each func([]*heldLetter) error) error {
-	var letters, firsts []*heldLetter
+// hold leaves out this pass's own copies, which just go back with the channel. One comes ahead of
+// older letters if it has a priority, as it may in someone else's queue.
+func (p *pass) hold(round ...amqp.Delivery) (letters []*heldLetter) {
 	for i := range round {
-		l := holdLetter(p.names, &round[i], p.group, p.session.Conn.FrameMax())
-		letters = append(letters, l)
+		if l := holdLetter(p.names, &round[i], p.group, p.session.Conn.FrameMax()); p.copies[l.id] > 0 && !l.Redelivered {
+			p.copies[l.id]--
+		} else {
+			letters = append(letters, l)
+		}
+	}
+	return letters
+}
+
+func (p *pass) show(ctx context.Context, letters []*heldLetter, each func([]*heldLetter) error) error {
+	var firsts []*heldLetter
+	for _, l := range letters {
 		if _, twice := p.seen[l.id]; !twice {
 			if firsts = append(firsts, l); l.id.number != 0 {
 				p.seen[l.id] = false
@@ -142,6 +159,7 @@ func (p *pass) replace(ctx context.Context, letters []*heldLetter) (failure erro
 	for i, l := range letters {
 		switch {
 		case errs == nil || errs[i] == nil:
+			p.copies[l.id]++
 			failure = cmp.Or(failure, l.Ack(false))
 		case p.group.Foreign || ctx.Err() != nil:
 			failure = cmp.Or(failure, fmt.Errorf("putting a listed dead letter back: %w", errs[i]))
