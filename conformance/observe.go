@@ -192,7 +192,7 @@ func (f *fixture) blockQueue() (m *member, behind []string, head api.Head) {
 }
 
 // deadLetterHead peeks at a blocked queue, and frees it.
-func (f *fixture) deadLetterHead(head api.Head, behind []string) {
+func (f *fixture) deadLetterHead(m *member, head api.Head, behind []string) {
 	f.Helper()
 	if f.has(api.FeaturePeek) {
 		waiting := f.peek(billing, 10)
@@ -204,14 +204,15 @@ func (f *fixture) deadLetterHead(head api.Head, behind []string) {
 	assert.ErrorIs(f, f.client.DeadLetterHead(f.ctx, billing, head), api.ErrInvalid, "a head that has gone")
 	if f.has(api.FeatureDeadLetters) {
 		letter := f.awaitDead(billing, head.ID)[0]
-		assert.Equal(f, []any{2, api.ReasonRejected, "k"}, []any{letter.Attempts, letter.Reason, letter.Key})
+		// A member that is running may get one more attempt in before the call takes the head.
+		assert.Equal(f, []any{len(m.attemptsOf(head.ID)), api.ReasonRejected, "k"}, []any{letter.Attempts, letter.Reason, letter.Key})
 		assert.Contains(f, letter.Cause, errHandler.Error())
 	}
 }
 
 func aBlockedQueueShowsItsHeadAndCanBeFreed(f *fixture) {
 	m, behind, head := f.blockQueue()
-	f.deadLetterHead(head, behind)
+	f.deadLetterHead(m, head, behind)
 	m.await(behind...)
 	assert.Equal(f, behind, without(m.ids(), []string{head.ID}))
 	assert.Equal(f, []int{1}, m.attemptsOf(behind[0]))
@@ -222,7 +223,7 @@ func aBlockedQueueWithNoMemberCanBeFreed(f *fixture) {
 	m, behind, head := f.blockQueue()
 	m.stop()
 	f.awaitFigures(billing, truth{backlog: 3, retrying: 1, blocked: 1}, "Backlog", "Retrying", "Blocked")
-	f.deadLetterHead(head, behind)
+	f.deadLetterHead(m, head, behind)
 	f.awaitFigures(billing, truth{backlog: 3, dead: 1}, "Backlog", "Blocked")
 	seen := f.expectGroup(billing, behind...)
 	assert.Equal(f, behind, seen.ids())

@@ -26,5 +26,10 @@ func TestRocketMQAttached(t *testing.T) {
 		attach.CountsGiveBacks, attach.Missing = true, append(attach.Missing, api.FeaturePutOff)
 		attach.Excused["OneMeansOnceWhateverTheResult"] = "a crash on the last attempt allows three more"
 	}
+	if testbroker.KVEngine() {
+		for _, clause := range []string{"DelaysAndAgesAreCounted", "StatsCountAGroupsMessages"} {
+			attach.Excused[clause] = "Backlog includes what was last received"
+		}
+	}
 	runAttached(t, url, attach)
 }

@@ -51,6 +51,7 @@ func capabilities(attached bool) api.Capabilities {
 			foreign + "a message whose consumer crashed is not told from one that failed",
 			foreign + "giving a message back spends an attempt on brokers before 5.5, where a crash on the last attempt allows three more",
 			foreign + "Push and Simple consumers are not listed as members, and what they hold is not counted",
+			foreign + "with the broker's KV engine, Backlog includes what was last received from each queue",
 			foreign + "dead letters go to %DLQ%group, and can be listed but not redriven or discarded",
 			foreign + "a dead letter has no cause if %DLQ%group does not exist yet or may not be written",
 		}

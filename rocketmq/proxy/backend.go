@@ -78,6 +78,10 @@ func (b *backend) Describe(ctx context.Context, ref driver.Ref) (driver.State, e
 		return b.logs.describeGroup(ctx, ref)
 	}
 	g, err := b.catalog.Group(ref.Group)
+	if err == nil && ref.Stats {
+		// There are no figures to ask for, but a monitor must still notice an outage.
+		err = b.Ping(ctx)
+	}
 	return driver.State{Group: g}, err
 }
 

@@ -60,6 +60,7 @@ func capabilities(withRemoting bool) api.Capabilities {
 			"giving a message back spends an attempt in an ordered group, and in any before RocketMQ 5.5",
 			"an ordered group hands out one message of a queue at a time, also in batches",
 			"dead letters go to %DLQ%group, and have no cause if that topic does not exist yet or may not be written",
+			"with the broker's KV engine, Backlog includes what was last received from each queue",
 			"closing a consumer waits up to 5 s for its polls to end",
 		},
 	}

@@ -60,6 +60,7 @@ func TestWholeSuiteOnThePortForGRPCAlone(t *testing.T) {
 	t.Parallel()
 	h := harness(t, testbroker.GRPCOnly(t, sharedProxy(t)), testbroker.URL(t, testbroker.RocketMQ))
 	h.Attach.Excused["AnAttachedClientCreatesNothing"] = "cannot tell a missing group from one that the broker creates"
+	h.Attach.Excused["StatsCountAGroupsMessages"] = "Stats has no figures"
 	conformance.Run(t, h)
 }
 
@@ -69,6 +70,15 @@ func harness(t *testing.T, proxyURL, directURL string) conformance.Harness {
 	admin := testbroker.FindRocketMQ(t, directURL)
 	admin.TopicType, admin.Retries, admin.SetsOffsets = "DELAY", 1<<30, true
 	watcher := open(t, proxyURL, nil)
+	excused := map[string]string{
+		"AKillerMessageDiesAlone":         "whose consumer crashed is not told from one that failed",
+		"APutOffHoldsBackItsOrderedQueue": "spends an attempt in an ordered group",
+	}
+	if testbroker.KVEngine() {
+		for _, clause := range []string{"DelaysAndAgesAreCounted", "NoOutageLooksLikeAnIdleGroup", "StatsCountAGroupsMessages"} {
+			excused[clause] = "Backlog includes what was last received"
+		}
+	}
 	return conformance.Harness{
 		URL: proxyURL, NewLink: conformance.FaultLinks(proxyURL),
 		// The clauses mostly wait: a retry comes 2 to 4 s late, and one clause waits for 24 in a row.
@@ -81,10 +91,7 @@ func harness(t *testing.T, proxyURL, directURL string) conformance.Harness {
 				return awaitRoutes(t.Context(), watcher, topology.Topics)
 			},
 			Redeclare: true,
-			Excused: map[string]string{
-				"AKillerMessageDiesAlone":         "whose consumer crashed is not told from one that failed",
-				"APutOffHoldsBackItsOrderedQueue": "spends an attempt in an ordered group",
-			},
+			Excused:   excused,
 		},
 	}
 }

@@ -135,8 +135,11 @@ func (b *Broker) brokerSettings(n *Node) map[string]string {
 	}
 }
 
+// KVEngine reports whether RocketMQ keeps its POP leases in RocksDB.
+func KVEngine() bool { return os.Getenv(rocketMQEngineVariable) == "kv" }
+
 func engineSettings() map[string]string {
-	if os.Getenv(rocketMQEngineVariable) != "kv" {
+	if !KVEngine() {
 		return nil
 	}
 	return map[string]string{"popConsumerKVServiceInit": "true", "popConsumerKVServiceEnable": "true"}
