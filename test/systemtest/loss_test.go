@@ -13,15 +13,26 @@ import (
 
 var lossMessages = flag.Int("loss-messages", 50_000, "how many messages TestShortLivedConsumersLoseNothing sends")
 
+// mostHeld is more than eight members have, with their prefetch of 100 and their handlers' batches.
+const mostHeld = 8 * 200
+
 // Consumers that prefetch more than they handle, ack in fives and share a connection are how a multiple-ack comes to
 // cover messages that nobody has seen.
 func TestShortLivedConsumersLoseNothing(t *testing.T) {
 	inTurn(t, func(t *testing.T, kind testbroker.Kind) {
 		s := onShared(t, kind, small)
-		spent := 0
+		left, spent := *lossMessages, 0
 		s.Watch(func(e workload.Event) {
-			if e.Kind == workload.Handled && e.Attempt != 1 {
+			if e.Kind != workload.Handled {
+				return
+			}
+			// Once the members can hold all that is left, one's give-back can cross another's cancel.
+			// RabbitMQ counts that as a delivery, which the contract allows.
+			mayCross := kind == testbroker.Rabbit && left <= mostHeld
+			if left--; e.Attempt != 1 && !mayCross {
 				spent++
+			} else if e.Attempt != 1 {
+				t.Logf("a message crossed a cancel, with %d left", left)
 			}
 		})
 		producer := s.producer(onlyGroup)
