@@ -65,7 +65,7 @@ test-go:
 
 # The other supported brokers. The first part runs every test, and the others only those that can tell their brokers from its.
 MATRIX := matrix-kv matrix-debian matrix-5.2.0 matrix-5.1.4
-ON_ROCKETMQ := ./conformance ./rocketmq/... ./test/systemtest ./test/chaos/... ./test/releasetest ./test/movetest \
+ON_ROCKETMQ := ./conformance ./rocketmq/... ./test/systemtest ./test/chaos/... ./test/movetest \
 	./cmd/anymq/... ./examples/... ./test/interop ./test/oteltest ./internal/testenv/...
 # $(call named,NAMES) matches the tests whose names start with one of the names, and then the subtests that have one.
 named = ^Test($(1))|/(?i)^($(1))$$
@@ -87,8 +87,9 @@ matrix-kv:
 
 matrix-debian:
 	ANYMQ_TEST_RABBIT_VERSION=debian ANYMQ_TEST_ROCKETMQ_VERSION=5.3.3 \
-		$(MAKE) test-go PKG='./rabbit/... $(ON_ROCKETMQ) ./test/pikatest' SKIP='$(call named,$(ONLY_IN_FIRST))'
+		$(MAKE) test-go PKG='./rabbit/... $(ON_ROCKETMQ) ./test/releasetest ./test/pikatest' SKIP='$(call named,$(ONLY_IN_FIRST))'
 
+# These leave out the tests against the last release, which could not declare a topic on 5.1.4.
 matrix-5.2.0 matrix-5.1.4: matrix-%:
 	ANYMQ_TEST_ROCKETMQ_VERSION=$* $(MAKE) test-go PKG='$(ON_ROCKETMQ)' SKIP='$(call named,RabbitMQ|$(ONLY_IN_FIRST))'
 

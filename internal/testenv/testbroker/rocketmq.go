@@ -84,6 +84,9 @@ func homeFlags(dir string) []string {
 
 func (b *Broker) javaFlags(opts Options) []string {
 	flags := []string{"-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"}
+	if RocketMQBefore("5.3") {
+		flags = append(flags, "--add-exports=java.base/sun.nio.ch=ALL-UNNAMED") // or it cannot unmap a file
+	}
 	if opts.Replicated {
 		flags = append(flags, "--add-opens=java.base/java.lang=ALL-UNNAMED") // for the controller's serializer
 	}
