@@ -3,7 +3,7 @@ module github.com/anymq/anymq/otelmq
 go 1.26.0
 
 require (
-	github.com/anymq/anymq v0.0.0-20261229203915-310df2f21c9e
+	github.com/anymq/anymq v0.0.0-20261231073717-ea7e035d018b
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/anymq/anymq v0.0.0-20261229203915-310df2f21c9e
+	github.com/anymq/anymq v0.0.0-20261231073717-ea7e035d018b
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.25.0

@@ -6,7 +6,7 @@ require (
 	github.com/creack/pty v1.1.24
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/anymq/anymq v0.0.0-20261229203915-310df2f21c9e
+	github.com/anymq/anymq v0.0.0-20261231073717-ea7e035d018b
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.12.1
@@ -47,9 +47,9 @@ require (
 
 require (
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
-	github.com/anymq/anymq/postgres v0.0.0-20261229203915-310df2f21c9e
-	github.com/anymq/anymq/rocketmq/proxy v0.0.0-20261229203915-310df2f21c9e
-	github.com/anymq/anymq/sqlite v0.0.0-20261229203915-310df2f21c9e
+	github.com/anymq/anymq/postgres v0.0.0-20261231073717-ea7e035d018b
+	github.com/anymq/anymq/rocketmq/proxy v0.0.0-20261231073717-ea7e035d018b
+	github.com/anymq/anymq/sqlite v0.0.0-20261231073717-ea7e035d018b
 	github.com/sirupsen/logrus v1.10.2 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/sys v0.50.0 // indirect

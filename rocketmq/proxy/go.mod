@@ -3,7 +3,7 @@ module github.com/anymq/anymq/rocketmq/proxy
 go 1.26.0
 
 require (
-	github.com/anymq/anymq v0.0.0-20261229203915-310df2f21c9e
+	github.com/anymq/anymq v0.0.0-20261231073717-ea7e035d018b
 	google.golang.org/grpc v1.84.0
 	google.golang.org/protobuf v1.36.12
 )
