@@ -63,7 +63,7 @@ test-go:
 		go test -race $(UNCHECKED) \
 		-exec 'env -u GOGC' -vet=off -count=1 -p 2 -parallel 8 -timeout $(TIMEOUT) -skip '$(value SKIP)' $(TESTFLAGS) $(PKG)
 
-# The other supported brokers. The first part runs every test, and the others only those that can tell their brokers from its.
+# The other supported brokers. The first part runs every test, and the others only the tests that their brokers can affect.
 MATRIX := matrix-kv matrix-debian matrix-5.2.0 matrix-5.1.4
 ON_ROCKETMQ := ./conformance ./rocketmq/... ./test/systemtest ./test/chaos/... ./test/movetest \
 	./cmd/anymq/... ./examples/... ./test/interop ./test/oteltest ./internal/testenv/...

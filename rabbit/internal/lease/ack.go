@@ -72,7 +72,8 @@ func (h *Holder) awaitWritten(ctx context.Context, ch *Channel, call *ackCall) e
 	defer h.Mu.Unlock()
 	ch.ackCalls = append(ch.ackCalls, call)
 	defer func() { ch.ackCalls = slices.DeleteFunc(ch.ackCalls, func(a *ackCall) bool { return a == call }) }()
-	// Without a window the caller is waiting, and an ordered queue's next messages are.
+	// Only a plain group's Push acks in the background. Any other wait would hold up the
+	// application's call, or the next messages of an ordered queue.
 	mayWait := h.Window > 0 && call.claims[0].Queue == nil
 	for !call.isWritten() {
 		switch consumer := call.heldBackBy(); {

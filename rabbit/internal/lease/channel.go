@@ -30,7 +30,8 @@ type Channel struct {
 	// unsynced counts the ack frames since the queue last answered a command.
 	unsynced int
 	// ackCalls holds the calls that are waiting to ack.
-	ackCalls    []*ackCall
+	ackCalls []*ackCall
+	// ackPatience is the constant of that name, unless a test has changed it.
 	ackPatience time.Duration
 }
 
